@@ -1,0 +1,120 @@
+"""The `tutorlib` command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from tutorlib import doctor
+from tutorlib.course import runner
+from tutorlib.measure import recording
+
+
+def _doctor(_: argparse.Namespace) -> int:
+    problems = 0
+    for name, finding in doctor.examine():
+        print(f"{finding.level:8}{name:16}{finding.found}")
+        if finding.remedy:
+            print(f"{'':24}{finding.remedy}")
+        problems += finding.level == "problem"
+    print(f"\nProblems to mend: {problems}." if problems else "\nThe course will run.")
+    return int(problems > 0)
+
+
+def _record(args: argparse.Namespace) -> int:
+    from tutorlib.course import record, release
+    from tutorlib.measure.device import current_gpu
+
+    paths = runner.lessons(args.notebooks, args.lessons)
+    gpu = current_gpu()
+    if gpu is None:
+        raise runner.CourseError(
+            "Recording needs a GPU, and none is in use. See `tutorlib doctor`."
+        )
+    folder = args.to or recording.SHIPPED / recording.folder_name(gpu.name)
+    if args.stale:
+        behind = release.stale(paths, folder)
+        paths = [p for p in paths if p in behind or (not args.to and release.unsaved(p, folder))]
+    failures = 0
+    for path in paths:
+        try:
+            made, seconds = record.record(path, folder, save_notebook=not args.to)
+        except runner.CourseError as error:
+            print(error, file=sys.stderr)
+            failures += 1
+            continue
+        print(
+            f"{path.stem}: {len(made.entries)} results on {gpu.name} in {seconds:.0f} s", flush=True
+        )
+        for claim in (claim for claim in made.claims if claim["status"] != "holds"):
+            print(f"  {claim['status']}: {claim['sentence']} {claim['found']}")
+    if not paths:
+        print("Nothing is stale.")
+    return int(failures > 0)
+
+
+def _release_check(args: argparse.Namespace) -> int:
+    from tutorlib.course import release
+
+    paths = runner.lessons(args.notebooks, args.lessons)
+    found = list(release.problems(paths, recording.locate(args.recording, "any").parent))
+    print(
+        "\n".join(found)
+        or f"Saved from whole GPU runs, with fresh recordings: {len(paths)} lessons."
+    )
+    return int(bool(found))
+
+
+def _figures(args: argparse.Namespace) -> int:
+    from tutorlib.course import figures
+
+    folder = recording.locate(args.recording, "any").parent.resolve()
+    for file in figures.draw(runner.lessons(args.notebooks, args.lessons), str(folder), args.to):
+        print(file)
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="tutorlib", description="Tools of the GPU memory course.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("doctor", help="check this machine").set_defaults(run=_doctor)
+
+    lessons = argparse.ArgumentParser(add_help=False)
+    lessons.add_argument("lessons", nargs="*", metavar="LESSON", help="such as 03; default: all")
+    lessons.add_argument("--notebooks", type=Path, default=Path("notebooks"), metavar="DIR")
+    replaying = argparse.ArgumentParser(add_help=False, parents=[lessons])
+    replaying.add_argument(
+        "--recording", default=recording.DEFAULT, help="a GPU's name or a folder"
+    )
+
+    record = commands.add_parser(
+        "record",
+        parents=[lessons],
+        help="run lessons on this GPU; save their outputs and recordings",
+    )
+    record.add_argument("--stale", action="store_true", help="only lessons that are out of date")
+    record.add_argument(
+        "--to",
+        type=Path,
+        metavar="DIR",
+        help="write recordings here, and leave the notebooks alone",
+    )
+    record.set_defaults(run=_record)
+    commands.add_parser(
+        "release-check", parents=[replaying], help="fail on a stale recording or saved notebook"
+    ).set_defaults(run=_release_check)
+    figures = commands.add_parser("figures", parents=[replaying], help="draw the figures again")
+    figures.add_argument("--to", type=Path, default=Path("figures"), metavar="DIR")
+    figures.set_defaults(run=_figures)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    try:
+        return int(args.run(args))
+    except (runner.CourseError, recording.RecordingError, OSError) as error:
+        print(f"tutorlib: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,85 @@
+"""Finds lessons, and runs one from top to bottom in a fresh kernel."""
+
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import nbformat
+from jupyter_client.kernelspec import KernelSpecManager
+from jupyter_client.manager import AsyncKernelManager
+from nbclient import NotebookClient
+from nbclient.exceptions import CellExecutionError, DeadKernelError
+
+from tutorlib.measure import journal
+
+
+class CourseError(RuntimeError):
+    """A command cannot go on. The message says why."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """An executed notebook, and what its `Lab` reported, by the name of the event."""
+
+    path: Path
+    notebook: Any
+    events: dict[str, list[dict[str, Any]]]
+    seconds: float
+
+
+def lessons(folder: Path, names: Sequence[str] = ()) -> list[Path]:
+    """The notebooks in `folder`; or just those named, as "3", "03" or "03_coalescing.ipynb"."""
+    found = sorted(folder.glob("[0-9][0-9]_*.ipynb"))
+    if not found:
+        raise CourseError(
+            f"No lessons in {folder}. Run this in the repository, or give --notebooks."
+        )
+    chosen = []
+    for name in names:
+        matches = [p for p in found if Path(name).stem.zfill(2) in (p.stem, p.stem[:2])]
+        if not matches:
+            raise CourseError(f"No lesson {name!r}. There are: {', '.join(p.stem for p in found)}.")
+        chosen += matches
+    return sorted(set(chosen)) or found
+
+
+def read(path: Path) -> Any:
+    try:
+        return nbformat.read(path, as_version=4)
+    except (ValueError, AttributeError, nbformat.ValidationError) as error:
+        raise CourseError(f"{path} is not a readable notebook: {error}") from None
+
+
+def run(path: Path, *, mode: str = "", recording: str = "") -> Run:
+    """Execute a copy of the notebook with this very Python. The file is not changed."""
+    notebook = read(path)
+    # With no folders to search, "python3" is ipykernel under sys.executable.
+    manager = AsyncKernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
+    client = NotebookClient(
+        notebook, manager, timeout=900, record_timing=False, store_widget_state=False
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        manager.transport, manager.ip = "ipc", f"{folder}/kernel"  # no ports for runs to race over
+        log = Path(folder) / "journal"
+        settings = {journal.MODE: mode, journal.RECORDING: recording, journal.JOURNAL: str(log)}
+        start = time.monotonic()
+        try:
+            client.execute(env=os.environ | settings, cwd=str(path.parent), cleanup_kc=True)
+        except (CellExecutionError, DeadKernelError) as error:
+            raise CourseError(f"{path.name} stopped:\n{error}") from None
+        events = {name: journal.read(log, name) for name in ("live", "entry", "missing", "claim")}
+    return Run(path, notebook, events, time.monotonic() - start)
+
+
+def replay(paths: Sequence[Path], recording: str) -> Iterator[Run]:
+    """Run these lessons from a recording, several at once."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 2
+    with ProcessPoolExecutor(max(min(cores, len(paths)), 1)) as pool:
+        yield from pool.map(partial(run, recording=recording), paths)

@@ -1,0 +1,8 @@
+"""The finished kernels. All take fp16, bf16 and fp32 at any strides, and interpret CPU tensors."""
+
+from tutorlib.kernels.fused_softmax import softmax
+from tutorlib.kernels.tiled_attention import attention
+from tutorlib.kernels.tiled_matmul import matmul
+from tutorlib.kernels.tiled_transpose import transpose
+
+__all__ = ["attention", "matmul", "softmax", "transpose"]

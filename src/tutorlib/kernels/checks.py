@@ -1,0 +1,124 @@
+"""Argument checks, made before any launch. Each error names the argument at fault."""
+
+import math
+import numbers
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+import triton
+
+from tutorlib.tracing.errors import KernelRuleError, too_large
+from tutorlib.tracing.routing import target_for
+
+FLOATS = (torch.float16, torch.bfloat16, torch.float32)
+MAX_HEAD_DIM = 256
+
+
+def tensors(ndim: int | None = None, **named: torch.Tensor) -> None:
+    """Dense floating-point tensors of one dtype on one device, which need no gradient."""
+    first_name, first = next(iter(named.items()))
+    for name, x in named.items():
+        if not isinstance(x, torch.Tensor):
+            raise TypeError(f"{name} must be a torch.Tensor, got {type(x).__name__}")
+        if x.layout != torch.strided or x.is_nested:
+            raise TypeError(f"{name} must be a dense tensor, not a sparse or nested one")
+        if x.dtype not in FLOATS:
+            raise TypeError(f"{name} must be float16, bfloat16 or float32, got {x.dtype}")
+        if x.dtype != first.dtype:
+            raise TypeError(f"{name} is {x.dtype} but {first_name} is {first.dtype}")
+        if x.device != first.device:
+            raise ValueError(f"{name} is on {x.device} but {first_name} is on {first.device}")
+        if x.device.type not in ("cpu", "cuda", "meta"):
+            raise ValueError(f"{name} is on {x.device}; use an NVIDIA GPU or the CPU")
+        if ndim is not None and x.ndim != ndim:
+            raise ValueError(f"{name} must have {ndim} dimensions, got shape {tuple(x.shape)}")
+        if x.requires_grad and torch.is_grad_enabled():
+            raise NotImplementedError(
+                f"{name} requires grad, but this kernel has no backward pass. "
+                f"Pass {name}.detach(), or call it under torch.no_grad()."
+            )
+    major, minor = target_for(first).capability
+    if first.dtype == torch.bfloat16 and major < 8:
+        raise TypeError(
+            f"{first_name} is bfloat16, which needs compute capability 8.0, and this GPU has "
+            f"{major}.{minor}. Use float16."
+        )
+
+
+def scale(value: float) -> float:
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"scale must be a Python number, got {type(value).__name__}")
+    if not math.isfinite(value):
+        raise ValueError(f"scale must be finite, got {value}")
+    return float(value)
+
+
+def matmul_shapes(a: torch.Tensor, b: torch.Tensor) -> None:
+    tensors(2, a=a, b=b)
+    if a.shape[1] != b.shape[0]:
+        raise ValueError(f"a has {a.shape[1]} columns but b has {b.shape[0]} rows")
+
+
+def softmax_shape(x: torch.Tensor, causal: bool) -> None:
+    tensors(x=x)
+    if causal and x.ndim < 2:
+        raise ValueError(f"x needs a query and a key axis to be causal, got shape {tuple(x.shape)}")
+
+
+def attention_shapes(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> None:
+    tensors(4, q=q, k=k, v=v)
+    if v.shape != k.shape:
+        raise ValueError(f"v has shape {tuple(v.shape)} but k has {tuple(k.shape)}")
+    for axis, what in ((0, "batch size"), (3, "head_dim")):
+        if k.shape[axis] != q.shape[axis]:
+            raise ValueError(f"k has {what} {k.shape[axis]} but q has {q.shape[axis]}")
+    if q.shape[1] and (not k.shape[1] or q.shape[1] % k.shape[1]):
+        raise ValueError(
+            f"q has {q.shape[1]} heads, which cannot be shared out evenly among k's {k.shape[1]}"
+        )
+    if not 1 <= q.shape[3] <= MAX_HEAD_DIM:
+        raise ValueError(f"q has head_dim {q.shape[3]}; this kernel takes 1 to {MAX_HEAD_DIM}")
+
+
+def tile_sides(**sides: int | None) -> None:
+    for name, side in sides.items():
+        if side is not None and (not isinstance(side, int) or side not in (16, 32, 64, 128, 256)):
+            raise KernelRuleError(
+                f"{name} must be a power of two from 16 to 256, got {side!r}: Triton's tiles have "
+                "power-of-two sides, and tl.dot needs at least 16."
+            )
+
+
+def key_lengths(given: torch.Tensor | Sequence[int] | None, k: torch.Tensor) -> torch.Tensor | None:
+    """The lengths as an int32 tensor beside `k`. Checking their values waits for the GPU."""
+    if given is None:
+        return None
+    if isinstance(given, torch.Tensor) and given.device != k.device:
+        raise ValueError(f"key_lengths is on {given.device} but k is on {k.device}")
+    try:
+        lengths = torch.as_tensor(given)
+    except (TypeError, ValueError, RuntimeError):
+        raise TypeError("key_lengths must be a tensor or a list of integers") from None
+    if lengths.numel() and (lengths.is_floating_point() or lengths.dtype == torch.bool):
+        raise TypeError(f"key_lengths must hold integers, got {lengths.dtype}")
+    batch, _, keys, _ = k.shape
+    if lengths.shape != (batch,):
+        raise ValueError(f"key_lengths must have shape ({batch},), got {tuple(lengths.shape)}")
+    unreadable = lengths.is_meta or (lengths.is_cuda and torch.cuda.is_current_stream_capturing())
+    if not unreadable and (wrong := [n for n in lengths.tolist() if not 0 <= n <= keys]):
+        raise ValueError(f"key_lengths must lie between 0 and k's length {keys}, got {wrong[0]}")
+    return lengths.to(k.device, torch.int32).contiguous()
+
+
+@contextmanager
+def tile_fits(block_m: int, block_n: int) -> Iterator[None]:
+    """Turn a launch that runs out of shared memory into advice that names a tile that fits."""
+    try:
+        yield
+    except (triton.OutOfResources, KernelRuleError) as error:
+        cause = error.__cause__ or error
+        if not isinstance(cause, triton.OutOfResources) or cause.name != "shared memory":
+            raise
+        remedy = f"The default, block_m={block_m} and block_n={block_n}, fits."
+        raise KernelRuleError(too_large(cause.required, cause.limit, remedy)) from None

@@ -1,0 +1,103 @@
+"""Scale, causal mask and softmax in one kernel."""
+
+import math
+
+import torch
+import triton
+import triton.language as tl
+
+from tutorlib.kernels import checks
+from tutorlib.tracing.routing import running_on
+
+WIDEST_RESIDENT_ROW = 32_768  # as fp32, half of an SM's registers
+
+
+@triton.jit
+def load_scores(
+    row_ptrs: tl.tensor,
+    offs: tl.tensor,
+    stride: tl.tensor,
+    seen: tl.tensor,
+    readable: tl.tensor,
+    sign: tl.tensor,
+) -> tl.tensor:
+    x = tl.load(row_ptrs + offs.to(tl.int64) * stride, mask=offs < readable, other=0.0)
+    return tl.where(offs < seen, x.to(tl.float32) * sign, -float("inf"))
+
+
+@triton.jit
+def softmax_kernel(
+    x_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    rows: tl.tensor,
+    cols: tl.tensor,
+    strides: tl.tuple,
+    sign: tl.tensor,
+    scale_log2: tl.tensor,
+    CAUSAL: tl.constexpr,
+    BLOCK: tl.constexpr,
+    RESIDENT: tl.constexpr,
+) -> None:
+    pid = tl.program_id(0)
+    row = pid % rows
+    x_ptr += (pid // rows).to(tl.int64) * strides[0] + row.to(tl.int64) * strides[1]
+    out_ptr += pid.to(tl.int64) * cols
+    seen, readable = cols, cols
+    if CAUSAL:
+        seen = tl.maximum(row + 1 + cols - rows, 0)
+        # A mask that ends on a multiple of 16 lets the loads stay 16 bytes wide.
+        readable = tl.minimum(tl.cdiv(seen, 16) * 16, cols)
+    offs = tl.arange(0, BLOCK)
+
+    if RESIDENT:  # the row fits in registers: one read
+        x = load_scores(x_ptr, offs, strides[2], seen, readable, sign)
+        p = tl.exp2((x - tl.max(x)) * scale_log2)
+        tl.store(out_ptr + offs, p * (1.0 / tl.sum(p)), mask=offs < cols)
+    else:  # one read for the maximum and the sum, and another for the result
+        top = tl.full((), -float("inf"), tl.float32)
+        total = tl.zeros((), tl.float32)
+        for start in range(0, seen, BLOCK):
+            x = load_scores(x_ptr, start + offs, strides[2], seen, readable, sign)
+            new_top = tl.maximum(top, tl.max(x))
+            shift = tl.where(new_top == -float("inf"), 0.0, new_top)  # inf - inf would be NaN
+            total *= tl.exp2((top - shift) * scale_log2)
+            total += tl.sum(tl.exp2((x - shift) * scale_log2))
+            top = new_top
+        for start in range(0, cols, BLOCK):
+            x = load_scores(x_ptr, start + offs, strides[2], seen, readable, sign)
+            p = tl.exp2((x - top) * scale_log2)
+            tl.store(out_ptr + start + offs, p * (1.0 / total), mask=start + offs < cols)
+
+
+def split_scale(scale: float) -> tuple[float, float]:
+    """`scale` as a sign, and a positive factor in base 2 that may follow the subtraction.
+
+    (x - max) * scale is exact where x is near the maximum; x * scale - max * scale is not.
+    """
+    sign = float((scale > 0) - (scale < 0))
+    return sign, (abs(scale) or 1.0) * math.log2(math.e)
+
+
+def softmax(x: torch.Tensor, *, scale: float = 1.0, causal: bool = False) -> torch.Tensor:
+    """Softmax of `x * scale` over the last axis.
+
+    With `causal`, the last two axes are queries and keys, and query i sees key j when
+    j <= i + keys - queries. A row with nothing but -inf to see is NaN, as in PyTorch.
+    """
+    checks.softmax_shape(x, causal)
+    sign, scale_log2 = split_scale(checks.scale(scale))
+    out = x.new_empty(x.shape)
+    if out.numel():
+        rows, cols = (1, 1, *x.shape)[-2:]
+        x = x.reshape(-1, rows, cols)  # a copy only if the leading axes cannot be merged
+        resident = cols <= WIDEST_RESIDENT_ROW
+        block = triton.next_power_of_2(cols) if resident else 8192
+        with running_on(x):
+            softmax_kernel[(x.shape[0] * rows,)](
+                *(x, out, rows, cols, x.stride(), sign, scale_log2),
+                CAUSAL=bool(causal),
+                BLOCK=block,
+                RESIDENT=resident,
+                num_warps=min(max(block // 1024, 1), 16),
+            )
+    return out

@@ -1,0 +1,63 @@
+"""Loading and storing a tile of a tensor's last two axes. Lanes past an edge load as zero.
+
+On Hopper a tensor descriptor hands the copy to the TMA engine, which frees the threads from
+address arithmetic. It needs contiguous, 16-byte-aligned rows. Any other layout, any other GPU and
+the interpreter use pointers and masks.
+"""
+
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+from tutorlib.tracing.routing import target_for
+
+# A descriptor, or (pointer, shape, strides). Kernels quote the name, or Triton would evaluate it.
+Tiled = Any
+
+
+def tiled(x: torch.Tensor, rows: int, cols: int) -> Tiled:
+    """`x` as a kernel argument for `load_tile` and `store_tile`, in tiles of (rows, cols)."""
+    aligned = x.data_ptr() % 16 == 0 and x.stride(-1) == 1
+    aligned = aligned and all(s > 0 and s * x.element_size() % 16 == 0 for s in x.stride()[:-1])
+    if target_for(x).tma and aligned and max(x.shape) < 2**31:
+        return TensorDescriptor.from_tensor(x, [1] * (x.ndim - 2) + [rows, cols])
+    return x, tuple(x.shape), x.stride()
+
+
+@triton.jit
+def tile_pointers(
+    tensor: tl.tuple, corner: tl.tuple, ROWS: tl.constexpr, COLS: tl.constexpr
+) -> tl.tuple:
+    ptr, shape, strides = tensor
+    ROW: tl.constexpr = len(corner) - 2
+    for axis in tl.static_range(ROW):
+        ptr += tl.cast(corner[axis], tl.int64) * strides[axis]
+    rows = corner[ROW] + tl.arange(0, ROWS)[:, None]
+    cols = corner[ROW + 1] + tl.arange(0, COLS)[None, :]
+    # 64-bit offsets, because row * stride can pass 2**31 even in a small view.
+    ptrs = ptr + rows.to(tl.int64) * strides[ROW] + cols.to(tl.int64) * strides[ROW + 1]
+    return ptrs, (rows < shape[ROW]) & (cols < shape[ROW + 1])
+
+
+@triton.jit
+def load_tile(
+    tensor: "Tiled", corner: tl.tuple, ROWS: tl.constexpr, COLS: tl.constexpr
+) -> tl.tensor:
+    if isinstance(tensor, tl.tensor_descriptor):
+        tile = tensor.load(corner).reshape(ROWS, COLS)
+    else:
+        ptrs, mask = tile_pointers(tensor, corner, ROWS, COLS)
+        tile = tl.load(ptrs, mask=mask, other=0.0)
+    return tile
+
+
+@triton.jit
+def store_tile(tensor: "Tiled", corner: tl.tuple, tile: tl.tensor) -> None:
+    if isinstance(tensor, tl.tensor_descriptor):
+        tensor.store(corner, tile.to(tensor.dtype).reshape(tensor.block_shape))
+    else:
+        ptrs, mask = tile_pointers(tensor, corner, tile.shape[0], tile.shape[1])
+        tl.store(ptrs, tile, mask=mask)

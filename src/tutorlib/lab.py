@@ -1,0 +1,160 @@
+"""`start`, the first line of every lesson, and the `Lab` that it returns."""
+
+import math
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from IPython.display import display
+
+from tutorlib.measure import journal
+from tutorlib.measure.fingerprint import signature
+from tutorlib.measure.meter import Meter
+from tutorlib.measure.reading import Reading
+from tutorlib.models import GPU
+from tutorlib.models.units import pretty
+from tutorlib.tracing.routing import interpret_cpu_tensors
+from tutorlib.tracing.tracer import trace
+from tutorlib.tracing.triton_adapter import tensors_in
+from tutorlib.views.text import note
+
+# The largest error allowed, as a fraction of the largest value: a few roundings in each type.
+TOLERANCE = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
+
+# What a claim may rest on: the compute capabilities that have it, and what to say on the others.
+_NEEDS: dict[str, tuple[Callable[[GPU], bool], str]] = {
+    "tf32": (lambda gpu: gpu.capability >= (8, 0), "has no TF32 mode"),
+    "tensor cores": (lambda gpu: gpu.capability >= (8, 0), "gets no tensor cores from Triton"),
+    "hopper": (lambda gpu: gpu.capability[0] == 9, "is not Hopper, which this is tuned for"),
+}
+
+
+class Lab(Meter):
+    """A lesson's instruments, and its ways of checking what it says."""
+
+    def verify(
+        self, fn: Callable[..., Any], reference: Callable[..., Any], /, *args: Any, **kw: Any
+    ) -> None:
+        """Check `fn(*args, **kw)` against `reference` on float64 copies of `args`; raise if wrong.
+
+        Triton kernels are traced first, so that a stray access is caught before a GPU makes it.
+        """
+        sign = signature(partial(fn, *args, **kw))
+        if sign.uses_cuda:
+            error = self.measure(partial(_error_of, fn, reference, *args, **kw))
+        else:
+            how = "interpreted" if sign.uses_triton else "computed here"
+            error = Reading(_error(trace(fn, *args, **kw).result, reference, args), how)
+            if any(x.is_cuda for x in tensors_in(args)) and error <= _tolerance(args):
+                error = Reading(_error_of(fn, reference, *args, **kw), f"run on {self.gpu.name}")
+        if error.missing:
+            display(note("skipped", f"{sign.call} compiles, but only a GPU can check its values."))
+            return
+        found = f"largest error {error:.1e} of the largest value ({error.source})"
+        if not error <= _tolerance(args):
+            raise AssertionError(
+                f"{sign.call} differs from PyTorch in float64: {found}; "
+                f"{_tolerance(args):.0e} is allowed."
+            )
+        display(note("holds", f"{sign.call} matches PyTorch in float64: {found}."))
+
+    def claim(
+        self,
+        sentence: str,
+        value: float | Iterable[float],
+        *,
+        at_least: float = -math.inf,
+        at_most: float = math.inf,
+        needs: str | None = None,
+    ) -> None:
+        """Check a sentence of the lesson: `value`, or each of several, must lie within the bounds.
+
+        A false claim fails the tests. For a learner it is a note, and the lesson goes on.
+        """
+        values = list(value) if isinstance(value, Iterable) else [value]
+        if not values or (at_least == -math.inf and at_most == math.inf):
+            raise ValueError("A claim needs a value, and at_least or at_most.")
+        if needs is not None and needs not in _NEEDS:
+            raise ValueError(f"needs must be one of {', '.join(_NEEDS)}, got {needs!r}")
+        readings = [v for v in values if isinstance(v, Reading)]
+        if any(reading.missing for reading in readings):
+            status, found = "skipped", "Skipped: it rests on a result that is not recorded."
+        else:
+            status = "holds" if all(at_least <= v <= at_most for v in values) else "false"
+            span = " to ".join(dict.fromkeys(pretty(v) for v in (min(values), max(values))))
+            sources = sorted({source for reading in readings for source in reading.sources})
+            found = f"Found: {span} ({' and '.join(sources) or 'computed here'})."
+        journal.note("claim", lesson=self.lesson, sentence=sentence, status=status, found=found)
+        if status == "false":
+            if journal.mode() == "test":
+                raise AssertionError(f"False claim: {sentence} {found}")
+            found = f"That did not hold this time. {found} {self._excuse(needs)}"
+        display(note(status, sentence, found))
+
+    def _excuse(self, needs: str | None) -> str:
+        if needs and not _NEEDS[needs][0](self.gpu):
+            return f"The {self.gpu.name} {_NEEDS[needs][1]}."
+        return "The lessons are checked on an idle H100; another card, or a busy one, can differ."
+
+    def reveal(self, guess: float | None, actual: float, unit: str = "") -> None:
+        """Set the learner's prediction beside the answer."""
+        if guess is not None and not isinstance(guess, int | float):
+            raise TypeError(f"A guess is a plain number, without quotes or a unit; got {guess!r}.")
+        answer = Reading(actual, *getattr(actual, "sources", ["computed here"]), unit=unit)
+        said = "You made no guess." if guess is None else f"You guessed {pretty(guess, unit)}."
+        display(note("info", f"The answer: {answer!r}.", said))
+
+    def __repr__(self) -> str:
+        if self.live:
+            return f"Live on {self.gpu.name}: every kernel and timing runs here."
+        if self.recording is None:
+            return (
+                f"There is no recording of {self.lesson}: kernels are interpreted, and not timed."
+            )
+        return (
+            f"Replaying timings recorded on {self.gpu.name} on {self.recording.date}. "
+            "Triton kernels run here, on the CPU's interpreter."
+        )
+
+
+def _tolerance(args: tuple[Any, ...]) -> float:
+    return max(
+        (TOLERANCE.get(arg.dtype, 0.0) for arg in args if isinstance(arg, torch.Tensor)),
+        default=0.0,
+    )
+
+
+def _error(result: Any, reference: Callable[..., Any], args: tuple[Any, ...]) -> float:
+    wide = [
+        a.double() if isinstance(a, torch.Tensor) and a.is_floating_point() else a for a in args
+    ]
+    expected = reference(*wide)
+    if not isinstance(result, torch.Tensor):
+        raise AssertionError(f"Expected a tensor, got {result!r}. Is a `return` missing?")
+    if result.shape != expected.shape:
+        raise AssertionError(f"Expected shape {tuple(expected.shape)}, got {tuple(result.shape)}.")
+    same = (result == expected) | (result.isnan() & expected.isnan())
+    if same.all():
+        return 0.0
+    largest = expected.nan_to_num(0, 0, 0).abs().max()
+    return float((result.double() - expected)[~same].abs().max() / largest)
+
+
+def _error_of(
+    fn: Callable[..., Any], reference: Callable[..., Any], /, *args: Any, **kw: Any
+) -> float:
+    return _error(fn(*args, **kw), reference, args)
+
+
+def start(lesson: str, *, recording: str | Path | None = None) -> Lab:
+    """Begin a lesson: live if there is a GPU, and otherwise from the recording.
+
+    `recording` (a shipped GPU's name, a file or a folder) replays even where there is a GPU. From
+    here on, a Triton kernel that is given CPU tensors is interpreted.
+    """
+    lab = Lab(lesson, recording, tell=lambda message: display(note("skipped", message)))
+    interpret_cpu_tensors()
+    torch.manual_seed(0)
+    return lab

@@ -1,0 +1,1 @@
+"""Timers, hardware counters, and recordings of both."""

@@ -1,0 +1,154 @@
+"""One way to ask for a measurement, answered by the GPU at hand or by a recording."""
+
+import dataclasses
+import os
+from collections import Counter
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import triton
+
+from tutorlib import models
+from tutorlib.measure import counters, journal, recording
+from tutorlib.measure.device import cpu_name, current_gpu
+from tutorlib.measure.fingerprint import Signature, signature
+from tutorlib.measure.reading import Reading
+from tutorlib.measure.timer import time_calls, time_on_cpu
+from tutorlib.tracing.resources import Resources, resources
+from tutorlib.tracing.tracer import estimate
+from tutorlib.tracing.triton_adapter import tensors_in
+
+Call = Callable[[], Any]
+Values = dict[str, Reading]
+
+
+class Meter:
+    """Measures `live`, or replays. `tell` receives what the learner should know about either.
+
+    `gpu` is the card that the numbers describe. Small tensors, whose values matter, belong on
+    `device`. Large ones, which are only timed, belong on `big`, where a replay allocates nothing.
+    """
+
+    def __init__(self, lesson: str, choice: str | Path | None, tell: Callable[[str], None]) -> None:
+        choice = choice or os.environ.get(journal.RECORDING)
+        here = None if choice else current_gpu()
+        path = recording.locate(choice or recording.DEFAULT, lesson)
+        self.lesson, self.live = lesson, here is not None
+        self.recording = recording.load(path) if path.exists() else None
+        if self.recording and self.recording.lesson != lesson:
+            raise recording.RecordingError(f"{path} is of {self.recording.lesson}, not {lesson}.")
+        self.gpu = here or (self.recording.gpu if self.recording else models.gpu(recording.DEFAULT))
+        self.device, self.big = ("cuda", "cuda") if self.live else ("cpu", "meta")
+        self._tell = tell
+        self._asked: Counter[tuple[str, Signature]] = Counter()
+        if self.live:
+            software = {"torch": torch.__version__, "triton": triton.__version__}
+            journal.note("live", gpu=dataclasses.asdict(self.gpu), software=software)
+
+    def time(
+        self, fn: Callable[..., Any], /, *args: Any, cache: str = "cold", **kw: Any
+    ) -> Reading:
+        """The median GPU time of `fn(*args, **kw)` in seconds, with L2 "cold" or "warm"."""
+        return self.race({"": partial(fn, *args, **kw)}, cache=cache)[""]
+
+    def race(
+        self, rivals: Mapping[Any, Callable[..., Any]], /, *args: Any, cache: str = "cold"
+    ) -> dict[Any, Reading]:
+        """The time of each `rival(*args)`. They take turns, so that all meet the same clocks."""
+        if cache not in ("cold", "warm"):
+            raise ValueError(f'cache must be "cold" or "warm", got {cache!r}')
+        kind = f"time, {cache}"
+        calls = [partial(rival, *args) for rival in rivals.values()]
+        for call in calls:
+            self._require_big(call)
+        if self.live:
+            times = zip(calls, time_calls(calls, cold=cache == "cold"), strict=True)
+            found = [self.keep(kind, call, {"time": time}) for call, time in times]
+        else:
+            found = [self.replay(kind, call) for call in calls]
+        return {
+            label: _one(values, "time", "s") for label, values in zip(rivals, found, strict=True)
+        }
+
+    def measure(self, fn: Callable[..., Any], /, *args: Any, **kw: Any) -> Reading:
+        """The number that `fn(*args, **kw)` returns on a GPU, such as a time that it took."""
+        call = partial(fn, *args, **kw)
+        if self.live:
+            return self.keep("value", call, {"value": float(call())})["value"]
+        return _one(self.replay("value", call), "value")
+
+    def count(self, calls: Mapping[Any, Call], /, *names: str) -> dict[Any, Values]:
+        """Hardware counters for each call; from the recording, where they cannot be read."""
+        if not names or not set(names) <= counters.METRICS.keys():
+            raise ValueError(f"Name counters from {', '.join(counters.METRICS)}; got {names}.")
+        kind, found = f"counters {', '.join(sorted(names))}", None
+        if self.live:
+            try:
+                totals = zip(calls.values(), counters.count([*calls.values()], names), strict=True)
+                found = [self.keep(kind, call, total) for call, total in totals]
+            except counters.CountersUnavailable as reason:
+                self._tell(f"These counters come from the recording, because {reason}.")
+        found = found or [self.replay(kind, call) for call in calls.values()]
+        pairs = zip(calls, found, strict=True)
+        return {label: {name: _one(values, name) for name in names} for label, values in pairs}
+
+    def cpu_time(self, fn: Callable[..., Any], /, *args: Any, **kw: Any) -> Reading:
+        """The time of `fn(*args, **kw)` on this machine's CPU. It is always live."""
+        seconds = time_on_cpu(partial(fn, *args, **kw))
+        return Reading(seconds, f"measured here on {cpu_name()}", unit="s")
+
+    def compile(self, fn: Callable[..., Any], /, *args: Any, **kw: Any) -> Resources:
+        """Registers, spills, shared memory and PTX of the Triton kernel that `fn` launches."""
+        return resources([partial(fn, *args, **kw)], self.gpu)[0]
+
+    def keep(self, kind: str, call: Call, values: dict[str, float]) -> Values:
+        """Label values that were just measured, and offer them to a recording in progress."""
+        if journal.mode() == "record":
+            sign = signature(call)
+            entry = recording.Entry(kind, sign.call, sign.fingerprint, values)
+            journal.note("entry", **dataclasses.asdict(entry))
+        source = f"measured here on {self.gpu.name}"
+        return {name: Reading(value, source) for name, value in values.items()}
+
+    def replay(self, kind: str, call: Call, *, quiet: bool = False) -> Values:
+        """What the recording holds for this very code and these arguments, or nothing."""
+        sign = signature(call)
+        if self.recording and (found := self.recording.matching(kind, sign.call, sign.fingerprint)):
+            # A lesson may time one call twice; replay the results in the order they were taken.
+            entry = found[self._asked[kind, sign] % len(found)]
+            self._asked[kind, sign] += 1
+            source = f"recorded on {self.recording.gpu.name}"
+            return {name: Reading(value, source) for name, value in entry.values.items()}
+        journal.note("missing", lesson=self.lesson, call=sign.call)
+        if not quiet:
+            self._tell(self._why_missing(kind, call, sign))
+        return {}
+
+    def _why_missing(self, kind: str, call: Call, sign: Signature) -> str:
+        entries = self.recording.entries if self.recording else []
+        edited = any(entry.kind == kind and entry.call == sign.call for entry in entries)
+        reason = (
+            "its code differs from the recorded code" if edited else "no such call was recorded"
+        )
+        message = f"Not recorded: {sign.call}, because {reason}."
+        if kind.startswith("time") and sign.uses_triton:
+            try:
+                return f"{message} {estimate(call, self.gpu) or ''}".strip()
+            except Exception as error:  # the learner's code may fail in any way
+                return f"{message} Tracing it for an estimate failed: {error}"
+        return message
+
+    def _require_big(self, call: partial[Any]) -> None:
+        given = tensors_in([*call.args, *call.keywords.values()])
+        if self.live and any(not tensor.is_cuda for tensor in given):
+            raise ValueError(
+                "Tensors to be timed belong on lab.big. For the CPU, use lab.cpu_time."
+            )
+
+
+def _one(values: Values, name: str, unit: str = "") -> Reading:
+    found = values.get(name, Reading.absent())
+    return Reading(found, *found.sources, unit=unit)

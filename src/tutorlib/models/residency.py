@@ -1,0 +1,46 @@
+"""How many blocks fit on one SM at a time, and which resource runs out first."""
+
+from dataclasses import dataclass
+
+from tutorlib.models import gpus
+from tutorlib.models.gpus import MAX_REGISTERS_PER_THREAD, REGISTERS_PER_SM, WARP
+from tutorlib.models.units import KIB, round_up
+
+
+@dataclass(frozen=True)
+class Occupancy:
+    """Resident `blocks` and `warps` an SM, the `fraction` of warp slots in use, and the limit."""
+
+    blocks: int
+    warps: int
+    fraction: float
+    limited_by: str
+
+
+def occupancy(gpu: "str | gpus.GPU", *, warps: int, registers: int, shared: int = 0) -> Occupancy:
+    """Occupancy for blocks of `warps` warps, `registers` a thread and `shared` bytes a block."""
+    spec = gpus.gpu(gpu)
+    if not 1 <= warps <= 32:
+        raise ValueError(f"A block has 1 to 32 warps, got warps={warps}.")
+    if not 1 <= registers <= MAX_REGISTERS_PER_THREAD:
+        raise ValueError(f"A thread has 1 to 255 registers, got registers={registers}.")
+    if shared < 0:
+        raise ValueError(f"shared is a number of bytes, got {shared}.")
+
+    # Registers are handed out eight a thread at a time, from four separate quarters of the SM.
+    warps_by_registers = 4 * (REGISTERS_PER_SM // 4 // (round_up(registers, 8) * WARP))
+    # From compute capability 8.0 the system keeps 1 KiB for each block.
+    held = round_up(shared + KIB, 128) if spec.capability >= (8, 0) else round_up(shared, 256)
+    limits = {
+        "threads": spec.threads_per_sm // (warps * WARP),
+        "block slots": spec.blocks_per_sm,
+        "registers": warps_by_registers // warps,
+        "shared memory": 0
+        if shared > spec.shared_per_block
+        else spec.shared_per_sm // max(held, 1),
+    }
+    limited_by = min(limits, key=limits.__getitem__)
+    blocks = limits[limited_by]
+    return Occupancy(
+        blocks, blocks * warps, blocks * warps * WARP / spec.threads_per_sm, limited_by
+    )

@@ -1,0 +1,68 @@
+"""The bytes that a kernel asks for. L2 may serve some of them, so DRAM can see fewer."""
+
+from dataclasses import dataclass
+
+from tutorlib.models.units import ceil_div, round_up
+
+
+@dataclass(frozen=True)
+class Traffic:
+    loaded: int
+    stored: int
+
+    @property
+    def total(self) -> int:
+        return self.loaded + self.stored
+
+
+def _require(least: int, **sizes: int) -> None:
+    for name, size in sizes.items():
+        if size < least:
+            raise ValueError(f"{name} must be at least {least}, got {size}")
+
+
+def softmax_traffic(
+    rows: int, cols: int, *, itemsize: int = 2, reads: int = 1, causal: bool = False
+) -> Traffic:
+    """Softmax of one matrix that sweeps each row `reads` times and writes it once.
+
+    With `causal`, a row is read up to its last visible column, rounded up to 16 elements.
+    """
+    _require(0, rows=rows, cols=cols)
+    _require(1, itemsize=itemsize, reads=reads)
+    read = rows * cols
+    if causal:
+        read = sum(min(cols, round_up(max(i + 1 + cols - rows, 0), 16)) for i in range(rows))
+    return Traffic(reads * read * itemsize, rows * cols * itemsize)
+
+
+def matmul_traffic(
+    m: int, n: int, k: int, *, block_m: int, block_n: int, itemsize: int = 2
+) -> Traffic:
+    """(m, k) @ (k, n) in tiles: A is read once for each column of tiles, B once for each row."""
+    _require(0, m=m, n=n, k=k)
+    _require(1, block_m=block_m, block_n=block_n, itemsize=itemsize)
+    read = m * k * ceil_div(n, block_n) + k * n * ceil_div(m, block_m)
+    return Traffic(read * itemsize, m * n * itemsize)
+
+
+def attention_traffic(
+    queries: int,
+    keys: int,
+    head_dim: int,
+    *,
+    block_m: int,
+    block_n: int,
+    causal: bool = False,
+    heads: int = 1,
+    itemsize: int = 2,
+) -> Traffic:
+    """Tiled attention: Q and the output move once, and each query tile reads the keys it sees."""
+    _require(0, queries=queries, keys=keys, head_dim=head_dim, heads=heads)
+    _require(1, block_m=block_m, block_n=block_n, itemsize=itemsize)
+    key_rows = 0
+    for start in range(0, queries, block_m):
+        visible = min(start + block_m, queries) + keys - queries if causal else keys
+        key_rows += min(keys, round_up(max(visible, 0), block_n))
+    row = heads * head_dim * itemsize
+    return Traffic((queries + 2 * key_rows) * row, queries * row)

@@ -1,0 +1,38 @@
+"""Units, and numbers written for people. Rates are decimal; sizes on the chip are binary."""
+
+import math
+
+KIB, MIB, GIB = 2**10, 2**20, 2**30
+
+_SCALES: dict[str, list[tuple[float, str]]] = {
+    "s": [(1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")],
+    "B": [(GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB"), (1, "B")],
+    "B/s": [(1e9, "GB/s")],
+    "FLOP/s": [(1e12, "TFLOP/s"), (1e9, "GFLOP/s")],
+    "%": [(0.01, "%")],
+}
+
+
+def pretty(value: float, unit: str = "") -> str:
+    """Three significant digits or a whole number, in a multiple of `unit` that suits the value."""
+    scales = _SCALES.get(unit, [(1, unit)])
+    scale, name = next((s for s in scales if abs(value) >= s[0]), scales[-1])
+    scaled = value / scale
+    digits = f"{scaled:,.0f}" if math.isfinite(scaled) and abs(scaled) >= 100 else f"{scaled:.3g}"
+    return f"{digits}{name}" if name in ("", "%", "×") else f"{digits} {name}"
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(a: int, multiple: int) -> int:
+    return ceil_div(a, multiple) * multiple
+
+
+def power_of_two_at_least(n: int) -> int:
+    return 1 << max(n - 1, 0).bit_length()
+
+
+def power_of_two_at_most(n: int) -> int:
+    return 1 << (n.bit_length() - 1)

@@ -1,0 +1,67 @@
+"""What one load by one warp costs: sectors in global memory, wavefronts in shared memory."""
+
+import operator
+from collections import Counter
+from collections.abc import Iterable
+
+from tutorlib.models.gpus import WARP
+
+SECTOR = 32
+LINE = 128
+BANKS = 32
+WORD = 4
+
+
+def _lanes(addresses: Iterable[int], width: int) -> list[int]:
+    if width not in (1, 2, 4, 8, 16):
+        raise ValueError(f"width must be 1, 2, 4, 8 or 16 bytes, got {width!r}")
+    try:
+        lanes = [operator.index(address) for address in addresses]
+    except TypeError:
+        raise TypeError("addresses must be whole numbers of bytes, one for each lane") from None
+    if len(lanes) > WARP:
+        raise ValueError(f"A warp has {WARP} lanes, but addresses has {len(lanes)} entries.")
+    for lane, address in enumerate(lanes):
+        if address < 0 or address % width:
+            raise ValueError(
+                f"Lane {lane} has address {address}. A GPU loads {width} bytes only from a "
+                f"non-negative multiple of {width}. Addresses count bytes, not elements."
+            )
+    return lanes
+
+
+def sectors(addresses: Iterable[int], width: int = 4) -> int:
+    """The 32-byte sectors touched when each lane loads `width` bytes from its byte address."""
+    return len({address // SECTOR for address in _lanes(addresses, width)})
+
+
+def lane_passes(addresses: Iterable[int], width: int = 4) -> list[int]:
+    """For each lane, the pass (from 0) in which shared memory serves it.
+
+    A pass delivers 128 bytes, so wide loads are served in groups of lanes, one after another.
+    Within a group, lanes that want different words of one bank take turns.
+    """
+    lanes = _lanes(addresses, width)
+    unit = max(width, WORD)
+    group = LINE // unit
+    if any(
+        all(a == lanes[i ^ d] for i, a in enumerate(lanes) if i ^ d < len(lanes)) for d in (1, 2)
+    ):
+        group *= 2  # every lane shares its address with a neighbour, so twice as many fit
+    passes: list[int] = []
+    for start in range(0, len(lanes), group):
+        first = max(passes, default=-1) + 1
+        queue: Counter[int] = Counter()
+        turn: dict[int, int] = {}
+        for address in lanes[start : start + group]:
+            if address // unit not in turn:
+                bank = address // WORD % BANKS
+                turn[address // unit] = first + queue[bank]
+                queue[bank] += 1
+            passes.append(turn[address // unit])
+    return passes
+
+
+def wavefronts(addresses: Iterable[int], width: int = 4) -> int:
+    """The passes that shared memory needs when each lane loads `width` bytes from its address."""
+    return max(lane_passes(addresses, width), default=-1) + 1

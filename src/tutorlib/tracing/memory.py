@@ -1,0 +1,163 @@
+"""The memory that an interpreted kernel sees.
+
+Each tensor argument gets a made-up address, far from all others. A pointer therefore tells which
+argument it came from, even when it has run into a neighbour that shares the same storage, and no
+address reaches real memory before it has been checked.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from tutorlib.tracing.errors import OutOfBounds
+
+_SLOT_BITS = 48
+_ALLOCATION_ALIGNMENT = 512  # of PyTorch's CUDA allocator
+
+
+@dataclass(frozen=True, eq=False)
+class Argument:
+    """A tensor as one kernel received it."""
+
+    name: str
+    tensor: torch.Tensor
+
+    @cached_property
+    def _axes(self) -> list[tuple[int, int, int]]:
+        """(stride, size, axis) of the axes that move through memory, widest stride first."""
+        axes = zip(self.tensor.stride(), self.tensor.shape, range(self.tensor.ndim), strict=True)
+        return sorted((axis for axis in axes if axis[0] > 0 and axis[1] > 1), reverse=True)
+
+    @cached_property
+    def _layout(self) -> tuple[str, int]:
+        """Whether the view is "dense", "gapped" or "overlapping", and the elements it spans."""
+        kind, span = "dense", 1
+        for stride, size, _ in reversed(self._axes):
+            if stride < span:
+                kind = "overlapping"
+            elif stride > span and kind == "dense":
+                kind = "gapped"
+            span += stride * (size - 1)
+        return kind, span if self.tensor.numel() else 0
+
+    @cached_property
+    def _every_offset(self) -> np.ndarray:
+        offsets = np.zeros(1, np.int64)
+        for stride, size, _ in self._axes:
+            offsets = np.unique(offsets[:, None] + stride * np.arange(size))
+        return offsets
+
+    def _split(self, offsets: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+        index = [np.zeros_like(offsets)] * self.tensor.ndim
+        for stride, size, axis in self._axes:
+            index[axis] = np.clip(offsets // stride, 0, size - 1)
+            offsets = offsets - index[axis] * stride
+        return index, offsets
+
+    def indices(self, offsets: np.ndarray) -> list[np.ndarray]:
+        """The index along each axis of the elements at these offsets."""
+        return self._split(offsets)[0]
+
+    def contains(self, offsets: np.ndarray) -> np.ndarray:
+        kind, span = self._layout
+        if kind == "dense" or span == 0:
+            return (offsets >= 0) & (offsets < span)
+        if kind == "gapped":
+            return self._split(offsets)[1] == 0
+        return np.isin(offsets, self._every_offset)
+
+
+@dataclass(frozen=True, eq=False)
+class Access:
+    """One load, store or atomic by one program. `offsets` holds the elements of unmasked lanes."""
+
+    kind: str
+    program: tuple[int, ...]
+    argument: Argument
+    offsets: np.ndarray
+    nbytes: int
+    masked_lanes: int
+
+
+class Memory:
+    """The address space of one launch. CUDA tensors are worked on in a copy on the host."""
+
+    def __init__(self) -> None:
+        self._slots: list[tuple[Argument, int, int]] = []  # with made-up and real address
+        self._copies: dict[int, tuple[torch.UntypedStorage, torch.UntypedStorage]] = {}
+        self._written: set[int] = set()
+        self.holds_values = True
+
+    def place(self, name: str, tensor: torch.Tensor) -> int:
+        """Make `tensor` addressable, and return the address that the kernel should see."""
+        start = int(tensor.storage_offset()) * tensor.element_size()
+        storage = tensor.untyped_storage()
+        if tensor.is_meta:
+            self.holds_values = False
+        elif tensor.device.type != "cpu":
+            if storage.data_ptr() not in self._copies:
+                self._copies[storage.data_ptr()] = storage, storage.cpu()
+            storage = self._copies[storage.data_ptr()][1]
+        middle = (2 * len(self._slots) + 3) << (_SLOT_BITS - 1)
+        address = middle + start % _ALLOCATION_ALIGNMENT
+        self._slots.append((Argument(name, tensor), address, storage.data_ptr() + start))
+        return address
+
+    def resolve(
+        self,
+        kind: str,
+        program: tuple[int, ...],
+        pointers: np.ndarray,
+        mask: np.ndarray,
+        width: int,
+    ) -> tuple[np.ndarray, list[Access]]:
+        """Check the unmasked `pointers`, and return their real addresses and what they touch."""
+        mask = np.broadcast_to(mask, pointers.shape).astype(bool)
+        active = pointers[mask].astype(np.int64)
+        real = np.zeros(pointers.shape, np.uint64)
+        accesses = []
+        slots = (active >> _SLOT_BITS) - 1
+        for slot in slots[:1] if (slots == slots[:1]).all() else np.unique(slots):
+            if not 0 <= slot < len(self._slots):
+                raise OutOfBounds(
+                    f"{_who(program)} would {kind} through a pointer that comes from none of the "
+                    "kernel's tensor arguments."
+                )
+            argument, address, real_address = self._slots[slot]
+            mine = slots == slot
+            distance = active[mine] - address
+            itemsize = argument.tensor.element_size()
+            offsets = distance // itemsize
+            inside = argument.contains(offsets)
+            if width > itemsize:
+                inside &= argument.contains((distance + width - 1) // itemsize)
+            if not inside.all():
+                raise OutOfBounds(_outside(kind, program, argument, offsets[~inside]))
+            if kind != "load":
+                self._written.add(argument.tensor.untyped_storage().data_ptr())
+            active[mine] = distance + real_address
+            masked = mask.size - active.size
+            accesses.append(Access(kind, program, argument, offsets, offsets.size * width, masked))
+        real[mask] = active
+        return real, accesses
+
+    def write_back(self) -> None:
+        for key in self._written & self._copies.keys():
+            original, copy = self._copies[key]
+            original.copy_(copy)
+
+
+def _who(program: tuple[int, ...]) -> str:
+    return f"Program {program[0] if len(program) == 1 else program}"
+
+
+def _outside(kind: str, program: tuple[int, ...], argument: Argument, offsets: np.ndarray) -> str:
+    tensor = argument.tensor
+    verb = {"load": "load from", "store": "store to", "atomic": "update"}[kind]
+    return (
+        f"{_who(program)} would {verb} {argument.name} at offset {offsets[0]}, outside that tensor "
+        f"(shape {tuple(tensor.shape)}, strides {tensor.stride()}). Lanes outside: {offsets.size}. "
+        "Check the mask and the strides."
+    )

@@ -1,0 +1,166 @@
+"""Charts. An axis named "size [B]" is labelled in that unit; the corner says who measured."""
+
+import io
+import math
+from collections.abc import Iterable, Mapping
+from itertools import cycle
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator
+
+from tutorlib.models import Roofline
+from tutorlib.models.units import pretty
+from tutorlib.views.base import (
+    BLUE,
+    EMPTY,
+    INK,
+    MUTED,
+    PAPER,
+    STRONG,
+    View,
+    picture,
+    provenance,
+    split_unit,
+)
+from tutorlib.views.text import cell_text
+
+_MARKERS = "osD^vP"
+_WIDTH = 7.6  # inches, at 100 pixels each
+
+
+def _axes(title: str, height: float = 3.9, left: float = 1.25, right: float = 0.3) -> Axes:
+    # Fixed margins, because automatic layout would draw everything twice.
+    figure = Figure((_WIDTH, height), dpi=100, facecolor=PAPER)
+    box = left / _WIDTH, 0.72 / height, 1 - (left + right) / _WIDTH, 1 - 1.17 / height
+    axes = figure.add_axes(box, facecolor=PAPER)
+    figure.text(0.02, 1 - 0.28 / height, title, fontsize=11, weight="bold", color=INK)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.tick_params(labelsize=9)
+    axes.grid(color=EMPTY)
+    axes.set_axisbelow(True)
+    return axes
+
+
+def _label(axis: Any, label: str) -> None:
+    name, unit = split_unit(label)
+    axis.set_label_text(name, fontsize=9.5)
+    axis.set_major_formatter(FuncFormatter(lambda v, _: pretty(v, unit) if v else "0"))
+
+
+def _finish(axes: Axes, title: str, origin: str) -> View:
+    axes.minorticks_off()
+    axes.figure.text(0.985, 0.02, origin, ha="right", fontsize=8, style="italic", color=MUTED)
+    png = io.BytesIO()
+    axes.figure.canvas.print_figure(png, format="png", dpi=100, facecolor=PAPER)
+    return picture("image/png", png.getvalue(), f"{title} ({origin})")
+
+
+def _finite(values: Iterable[float]) -> list[float]:
+    return [value for value in values if math.isfinite(value)]
+
+
+def lines(
+    series: Mapping[str, Mapping[Any, float]],
+    title: str,
+    x: str,
+    y: str,
+    *,
+    log_x: bool = True,
+    log_y: bool = False,
+    marks: Mapping[str, float] | None = None,
+    source: str = "modelled",
+) -> View:
+    """One line for each series of {x: y}. Modelled series are dashed; `marks` are places on x."""
+    axes = _axes(title)
+    values = [value for points in series.values() for value in points.values()]
+    origin = provenance(values, source)
+    for (name, points), colour, marker in zip(series.items(), cycle(STRONG), cycle(_MARKERS)):
+        measured = bool(provenance(points.values(), ""))
+        if not measured and source not in origin:
+            origin += f"; dashed: {source}"
+        style, fill = ("-", colour) if measured else ("--", PAPER)
+        label = name if _finite(points.values()) else f"{name} (not recorded)"
+        xs, ys = list(points), list(points.values())
+        axes.plot(xs, ys, style, color=colour, marker=marker, ms=4.5, mfc=fill, label=label)
+    if log_x:
+        xs = sorted({place for points in series.values() for place in points})
+        axes.set_xscale("log", base=2)
+        axes.set_xlim(xs[0] / 1.2, xs[-1] * 1.2)
+        powers = range(math.ceil(math.log2(xs[0])), math.floor(math.log2(xs[-1])) + 1)
+        axes.set_xticks([2.0**power for power in powers[:: math.ceil(len(powers) / 9) or 1]])
+    if log_y and _finite(values):
+        binary = split_unit(y)[1] == "B"
+        axes.set_yscale("log", base=2 if binary else 10)
+        if not binary and max(_finite(values)) < 60 * min(_finite(values)):
+            axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    else:
+        axes.set_ylim(0, 1.12 * max(_finite(values), default=1))
+    for name, place in (marks or {}).items():
+        axes.axvline(place, color=MUTED, linestyle=":", linewidth=1)
+        axes.text(
+            place, 1, name, transform=axes.get_xaxis_transform(), ha="center", va="bottom", size=8.5
+        )
+    _label(axes.xaxis, x)
+    _label(axes.yaxis, y)
+    if len(series) > 1:
+        axes.legend(fontsize=9, facecolor=PAPER, edgecolor=EMPTY)
+    return _finish(axes, title, origin)
+
+
+def bars(values: Mapping[Any, float], title: str, x: str, *, source: str = "modelled") -> View:
+    """One labelled bar for each key, from the top down."""
+    names = [str(name) for name in values]
+    left = 0.35 + 0.072 * max(map(len, names))
+    axes = _axes(title, height=1.25 + 0.33 * len(values), left=left, right=0.45)
+    lengths = [value if math.isfinite(value) else 0 for value in values.values()]
+    drawn = axes.barh(names, lengths, color=BLUE, height=0.62)
+    texts = [cell_text(value, split_unit(x)[1]) for value in values.values()]
+    axes.bar_label(drawn, texts, padding=4, fontsize=9)
+    axes.invert_yaxis()
+    axes.set_xlim(0, 1.2 * (max(lengths) or 1))
+    axes.yaxis.grid(False)
+    axes.locator_params(axis="x", nbins=5)
+    _label(axes.xaxis, x)
+    return _finish(axes, title, provenance(values.values(), source))
+
+
+def roofline(
+    roofs: Mapping[str, Roofline],
+    points: Mapping[str, tuple[float, float]],
+    title: str,
+    *,
+    trail: Iterable[tuple[float, float]] = (),
+    source: str = "roofs from the data sheet",
+    reach: tuple[float, float] = (0.1, 5000),
+) -> View:
+    """Roofs, and points of (FLOPs a byte, FLOP/s). `trail` is drawn faintly behind the points."""
+    axes = _axes(title, left=1.35, right=2.05)
+    steps = list(trail)
+    placed = [point for point in (*points.values(), *steps) if len(_finite(point)) == 2]
+    low = min([reach[0], *(intensity / 1.5 for intensity, _ in placed)])
+    high = max([reach[1], *(intensity * 1.5 for intensity, _ in placed)])
+    rates = [rate for _, rate in placed]
+    for name, roof in roofs.items():
+        if math.isfinite(roof.ridge):
+            xs = [low, max(roof.ridge, low), high]
+            axes.plot(xs, [roof.rate(i) for i in xs], color=INK, linewidth=1.3)
+            words = f"{name} roof, ridge {pretty(roof.ridge)}"
+            axes.text(high, roof.peak * 1.08, words, ha="right", va="bottom", size=8)
+            rates += [roof.rate(low), roof.peak]
+    axes.plot([i for i, _ in steps], [rate for _, rate in steps], ".", color=MUTED, ms=6)
+    for (name, point), colour, marker in zip(points.items(), cycle(STRONG), cycle(_MARKERS)):
+        label = name if len(_finite(point)) == 2 else f"{name}\n(not recorded)"
+        axes.plot(*point, marker, color=colour, mec=INK, mew=0.5, ms=8, label=label)
+    axes.set(
+        xlim=(low, high), ylim=(min(rates, default=1e11) / 1.5, max(rates, default=1e15) * 2.2)
+    )
+    axes.set(xscale="log", yscale="log")
+    _label(axes.xaxis, "arithmetic intensity (FLOPs a byte)")
+    _label(axes.yaxis, "arithmetic rate [FLOP/s]")
+    if points:
+        axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1), fontsize=8.5, frameon=False)
+    ceilings = provenance([roof.peak for roof in roofs.values()], source)
+    origins = [ceilings, provenance([rate for _, rate in points.values()], "")]
+    return _finish(axes, title, "; ".join(dict.fromkeys(filter(None, origins))))

@@ -1,0 +1,74 @@
+"""Notes, tables and source listings. They take the notebook's own text and background colours."""
+
+import inspect
+from collections.abc import Mapping
+from html import escape
+from typing import Any
+
+from IPython.display import Markdown
+
+from tutorlib.measure.reading import Reading
+from tutorlib.models.units import pretty
+from tutorlib.views.base import GREEN, ORANGE, RED, SKY, View, provenance, split_unit
+
+_MARKS = {"holds": ("✓", GREEN), "false": ("✗", RED), "skipped": ("○", ORANGE), "info": ("→", SKY)}
+
+
+def note(status: str, message: str, detail: str = "") -> View:
+    mark, colour = _MARKS[status]
+    return View(
+        f'<div style="border-left:4px solid {colour};padding:2px 10px;margin:2px 0;'
+        'line-height:1.5">'
+        f"<b>{mark}</b> {escape(message)} <i>{escape(detail)}</i></div>",
+        f"{mark} {message} {detail}".strip(),
+    )
+
+
+def cell_text(value: Any, unit: str) -> str:
+    if isinstance(value, Reading) and value.missing:
+        return repr(value)
+    if isinstance(value, int) and not unit:
+        return f"{value:,}"
+    return pretty(value, unit) if isinstance(value, int | float) else str(value)
+
+
+def table(rows: Mapping[Any, Mapping[str, Any]], title: str = "", source: str = "modelled") -> View:
+    """One row for each key. A column named "time [s]" is shown in a fitting multiple of seconds.
+
+    The footnote says where each column came from; `source` speaks for plain numbers.
+    """
+    columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+    grid = [[title, *(split_unit(column)[0] for column in columns)]]
+    for label, row in rows.items():
+        grid.append([str(label), *(cell_text(row.get(c, ""), split_unit(c)[1]) for c in columns)])
+
+    origins: dict[str, list[str]] = {}
+    for column in columns:
+        numbers = [v for row in rows.values() if isinstance(v := row.get(column), int | float)]
+        if numbers:
+            origins.setdefault(provenance(numbers, source), []).append(split_unit(column)[0])
+    several = len(origins) > 1
+    footnote = " · ".join(f"{', '.join(c)}: {o}" if several else o for o, c in origins.items())
+
+    def html_row(cells: list[str], tag: str) -> str:
+        style = "padding:3px 12px;line-height:1.4;text-align:"
+        sides = ["left", *["right"] * len(columns)]
+        pairs = zip(sides, cells, strict=True)
+        return (
+            "<tr>"
+            + "".join(f'<{tag} style="{style}{s}">{escape(c)}</{tag}>' for s, c in pairs)
+            + "</tr>"
+        )
+
+    body = "".join(html_row(cells, "td") for cells in grid[1:])
+    return View(
+        f'<table style="margin:4px 0"><thead>{html_row(grid[0], "th")}</thead><tbody>{body}</tbody>'
+        f'</table><div style="font-size:12px;line-height:1.4"><i>{escape(footnote)}</i></div>',
+        "\n".join([*(" | ".join(cells) for cells in grid), footnote]),
+    )
+
+
+def source(*functions: Any) -> Markdown:
+    """The source of these functions or Triton kernels, exactly as it runs."""
+    listing = "\n\n".join(inspect.getsource(getattr(fn, "fn", fn)) for fn in functions)
+    return Markdown(f"```python\n{listing}```")

@@ -1,0 +1,135 @@
+"""Controls above pictures. Everything happens in the notebook's own thread."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from html import escape
+from typing import Any
+
+import ipywidgets
+
+from tutorlib.measure import journal
+from tutorlib.views.base import View
+from tutorlib.views.text import note
+
+WIDGET_MIME = "application/vnd.jupyter.widget-view+json"
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A control: a slider over numbers, a menu of strings, or a box to tick."""
+
+    label: str
+    options: Sequence[Any]
+    value: Any
+    slider: bool = False
+
+    def build(self) -> Any:
+        look = {"description": self.label, "style": {"description_width": "130px"}}
+        look["layout"] = {"width": "370px"}
+        if isinstance(self.value, bool):
+            return ipywidgets.Checkbox(value=self.value, **look)
+        menu = isinstance(self.value, str) and not self.slider
+        kind = ipywidgets.Dropdown if menu else ipywidgets.SelectionSlider
+        return kind(options=list(self.options), value=self.value, **look)
+
+
+class Panel:
+    """Redraws `draw(**values)` when a control moves, showing each view as soon as it is yielded.
+
+    For a learner an error becomes a message, and the controls stay alive. Under the tests it is
+    raised, and `show` moves every control through its range so that none goes untried.
+    """
+
+    def __init__(self, draw: Callable[..., Iterable[View]], **choices: Choice) -> None:
+        self._draw, self._choices = draw, choices
+        self.controls = {name: choice.build() for name, choice in choices.items()}
+        self.views: list[View] = []
+        self._drawing = False
+        self.status = ipywidgets.HTML()
+        self._toolbar = ipywidgets.HBox([self.status], layout={"min_height": "32px"})
+        self._slots = ipywidgets.VBox()
+        wrapped = {"flex_flow": "row wrap", "max_width": "760px"}
+        inputs = ipywidgets.Box(list(self.controls.values()), layout=wrapped)
+        self._root = ipywidgets.VBox([inputs, self._toolbar, self._slots])
+        for control in self.controls.values():
+            control.observe(lambda _: self.redraw(), "value")
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return {name: control.value for name, control in self.controls.items()}
+
+    def add_button(self, label: str, action: Callable[..., None]) -> None:
+        """A button that runs the slow `action(**values)`, and is disabled meanwhile."""
+
+        def press(_: Any = None) -> None:
+            self.button.disabled = True
+            try:
+                with self._reporting():
+                    action(**self.values)
+                    self.redraw()
+            finally:
+                self.button.disabled = False
+
+        self.press = press
+        self.button = ipywidgets.Button(description=label)
+        self.button.on_click(press)
+        self._toolbar.children = [self.button, self.status]
+
+    @contextmanager
+    def busy(self, doing: str) -> Iterator[None]:
+        self.status.value = f"<progress></progress> {escape(doing)}…"
+        try:
+            yield
+        finally:
+            self.status.value = ""
+
+    def redraw(self) -> None:
+        if self._drawing:  # `draw` itself changed a control
+            return
+        self.views, self._drawing = [], True
+        try:
+            with self._reporting():
+                for view in self._draw(**self.values):
+                    self._place(view)
+        finally:
+            self._drawing = False
+        for slot in self._slots.children[len(self.views) :]:
+            slot.value = ""
+
+    def show(self) -> "Panel":
+        self.redraw()
+        if journal.mode() == "test":
+            for name, control in self.controls.items():
+                for option in getattr(control, "options", [False, True]):
+                    control.value = option
+                control.value = self._choices[name].value
+        return self
+
+    def _place(self, view: View) -> None:
+        if len(self._slots.children) == len(self.views):
+            self._slots.children = [*self._slots.children, ipywidgets.HTML()]
+        self._slots.children[len(self.views)].value = view.html
+        self.views.append(view)
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if journal.mode() == "test":
+                raise
+            self._place(note("false", f"{type(error).__name__}: {error}"))
+
+    def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, Any]:
+        """The live widget, with a still picture for readers that cannot run it."""
+        settings = ", ".join(f"{c.label}: {self.values[name]}" for name, c in self._choices.items())
+        parts = [
+            note("info", "Run this cell to get the controls.", f"Shown for {settings}."),
+            *self.views,
+        ]
+        return {
+            WIDGET_MIME: self._root._repr_mimebundle_(**kwargs)[WIDGET_MIME],
+            "text/html": "".join(f"<div>{view.html}</div>" for view in parts),
+            "text/plain": "\n".join(view.text for view in parts),
+        }
