@@ -1,6 +1,7 @@
 """`start`, the first line of every lesson, and the `Lab` that it returns."""
 
 import math
+import re
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 import torch
 from IPython.display import display
 
-from tutorlib.measure import journal
+from tutorlib.measure import accuracy, journal
 from tutorlib.measure.fingerprint import signature
 from tutorlib.measure.meter import Meter
 from tutorlib.measure.reading import Reading
@@ -20,12 +21,9 @@ from tutorlib.tracing.tracer import trace
 from tutorlib.tracing.triton_adapter import tensors_in
 from tutorlib.views.text import note
 
-# The largest error allowed, as a fraction of the largest value: a few roundings in each type.
-TOLERANCE = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
-
-# What a claim may rest on: the compute capabilities that have it, and what to say on the others.
+# What a claim may rest on: which cards have it, and what to say of the others.
 _NEEDS: dict[str, tuple[Callable[[GPU], bool], str]] = {
-    "tf32": (lambda gpu: gpu.capability >= (8, 0), "has no TF32 mode"),
+    "tf32": (lambda gpu: (gpu.tf32 or 0) > 3 * gpu.fp32, "has little or no gain from TF32"),
     "tensor cores": (lambda gpu: gpu.capability >= (8, 0), "gets no tensor cores from Triton"),
     "hopper": (lambda gpu: gpu.capability[0] == 9, "is not Hopper, which this is tuned for"),
 }
@@ -42,6 +40,7 @@ class Lab(Meter):
         Triton kernels are traced first, so that a stray access is caught before a GPU makes it.
         """
         sign = signature(partial(fn, *args, **kw))
+        name = re.sub(r" at \d+ with strides \[.*?\]", "", sign.call)
         if sign.uses_cuda:
             error = self.measure(partial(_error_of, fn, reference, *args, **kw))
         else:
@@ -50,15 +49,16 @@ class Lab(Meter):
             if any(x.is_cuda for x in tensors_in(args)) and error <= _tolerance(args):
                 error = Reading(_error_of(fn, reference, *args, **kw), f"run on {self.gpu.name}")
         if error.missing:
-            display(note("skipped", f"{sign.call} compiles, but only a GPU can check its values."))
+            display(note("skipped", f"{name} compiles, but only a GPU can check its values."))
             return
-        found = f"largest error {error:.1e} of the largest value ({error.source})"
+        found = f"off by at most {error:.0e} of the largest value" if error else "exact"
+        found += f" ({error.source})"
         if not error <= _tolerance(args):
             raise AssertionError(
-                f"{sign.call} differs from PyTorch in float64: {found}; "
+                f"{name} differs from PyTorch in float64: {found}; "
                 f"{_tolerance(args):.0e} is allowed."
             )
-        display(note("holds", f"{sign.call} matches PyTorch in float64: {found}."))
+        display(note("holds", f"{name} matches PyTorch in float64:", f"{found}."))
 
     def claim(
         self,
@@ -121,7 +121,7 @@ class Lab(Meter):
 
 def _tolerance(args: tuple[Any, ...]) -> float:
     return max(
-        (TOLERANCE.get(arg.dtype, 0.0) for arg in args if isinstance(arg, torch.Tensor)),
+        (accuracy.TOLERANCE.get(arg.dtype, 0.0) for arg in args if isinstance(arg, torch.Tensor)),
         default=0.0,
     )
 
@@ -130,16 +130,7 @@ def _error(result: Any, reference: Callable[..., Any], args: tuple[Any, ...]) ->
     wide = [
         a.double() if isinstance(a, torch.Tensor) and a.is_floating_point() else a for a in args
     ]
-    expected = reference(*wide)
-    if not isinstance(result, torch.Tensor):
-        raise AssertionError(f"Expected a tensor, got {result!r}. Is a `return` missing?")
-    if result.shape != expected.shape:
-        raise AssertionError(f"Expected shape {tuple(expected.shape)}, got {tuple(result.shape)}.")
-    same = (result == expected) | (result.isnan() & expected.isnan())
-    if same.all():
-        return 0.0
-    largest = expected.nan_to_num(0, 0, 0).abs().max()
-    return float((result.double() - expected)[~same].abs().max() / largest)
+    return accuracy.error(result, reference(*wide))
 
 
 def _error_of(

@@ -19,10 +19,14 @@ def load_scores(
     stride: tl.tensor,
     seen: tl.tensor,
     readable: tl.tensor,
-    sign: tl.tensor,
+    SIGN: tl.constexpr,
+    CAUSAL: tl.constexpr,
 ) -> tl.tensor:
-    x = tl.load(row_ptrs + offs.to(tl.int64) * stride, mask=offs < readable, other=0.0)
-    return tl.where(offs < seen, x.to(tl.float32) * sign, -float("inf"))
+    x = tl.load(row_ptrs + offs.to(tl.int64) * stride, mask=offs < readable, other=-float("inf"))
+    x = x.to(tl.float32)
+    if CAUSAL or SIGN != 1:  # the sign of the scale, which is nearly always 1
+        x = tl.where(offs < seen, x * SIGN, -float("inf"))
+    return x
 
 
 @triton.jit
@@ -32,8 +36,8 @@ def softmax_kernel(
     rows: tl.tensor,
     cols: tl.tensor,
     strides: tl.tuple,
-    sign: tl.tensor,
     scale_log2: tl.tensor,
+    SIGN: tl.constexpr,
     CAUSAL: tl.constexpr,
     BLOCK: tl.constexpr,
     RESIDENT: tl.constexpr,
@@ -50,21 +54,21 @@ def softmax_kernel(
     offs = tl.arange(0, BLOCK)
 
     if RESIDENT:  # the row fits in registers: one read
-        x = load_scores(x_ptr, offs, strides[2], seen, readable, sign)
+        x = load_scores(x_ptr, offs, strides[2], seen, readable, SIGN, CAUSAL)
         p = tl.exp2((x - tl.max(x)) * scale_log2)
         tl.store(out_ptr + offs, p * (1.0 / tl.sum(p)), mask=offs < cols)
     else:  # one read for the maximum and the sum, and another for the result
         top = tl.full((), -float("inf"), tl.float32)
         total = tl.zeros((), tl.float32)
         for start in range(0, seen, BLOCK):
-            x = load_scores(x_ptr, start + offs, strides[2], seen, readable, sign)
+            x = load_scores(x_ptr, start + offs, strides[2], seen, readable, SIGN, CAUSAL)
             new_top = tl.maximum(top, tl.max(x))
             shift = tl.where(new_top == -float("inf"), 0.0, new_top)  # inf - inf would be NaN
             total *= tl.exp2((top - shift) * scale_log2)
             total += tl.sum(tl.exp2((x - shift) * scale_log2))
             top = new_top
         for start in range(0, cols, BLOCK):
-            x = load_scores(x_ptr, start + offs, strides[2], seen, readable, sign)
+            x = load_scores(x_ptr, start + offs, strides[2], seen, readable, SIGN, CAUSAL)
             p = tl.exp2((x - top) * scale_log2)
             tl.store(out_ptr + start + offs, p * (1.0 / total), mask=start + offs < cols)
 
@@ -94,10 +98,11 @@ def softmax(x: torch.Tensor, *, scale: float = 1.0, causal: bool = False) -> tor
         block = triton.next_power_of_2(cols) if resident else 8192
         with running_on(x):
             softmax_kernel[(x.shape[0] * rows,)](
-                *(x, out, rows, cols, x.stride(), sign, scale_log2),
+                *(x, out, rows, cols, x.stride(), scale_log2),
+                SIGN=sign,
                 CAUSAL=bool(causal),
                 BLOCK=block,
                 RESIDENT=resident,
-                num_warps=min(max(block // 1024, 1), 16),
+                num_warps=min(max(block // 1024, 1), 8 if block <= 16_384 else 16),
             )
     return out

@@ -8,7 +8,7 @@ import triton.language as tl
 
 from tutorlib.kernels import checks
 from tutorlib.kernels.fused_softmax import split_scale
-from tutorlib.kernels.tiles import Tiled, load_tile, store_tile, tiled
+from tutorlib.kernels.tiles import Tiled, load_tile, store_tile, tiled, with_aligned_rows
 from tutorlib.models.units import KIB
 from tutorlib.tracing.routing import Target, running_on, target_for
 
@@ -101,10 +101,8 @@ def attention_kernel(
     store_tile(out, (batch, head, row, 0), acc * (1.0 / total)[:, None])
 
 
-def choose_tile(
-    queries: int, block_d: int, itemsize: int, causal: bool, target: Target
-) -> tuple[int, int, int, int]:
-    """(block_m, block_n, warps, stages), as measured on Hopper, and what fits elsewhere."""
+def choose_tile(block_d: int, itemsize: int, target: Target) -> tuple[int, int, int, int]:
+    """(block_m, block_n, warps, stages), tuned on Hopper at 64 and 128; else one that fits."""
     if itemsize == 4 or target.capability < (8, 0):  # no tensor cores
         return (32, 32, 4, 1) if block_d <= 128 else (16, 16, 4, 1)
     if target.shared_per_block < 200 * KIB:
@@ -112,7 +110,7 @@ def choose_tile(
     if block_d <= 64:
         return 64, 128, 4, 2
     if block_d == 128:
-        return 128, 128, 8, 3
+        return 64, 64, 4, 3
     return 128, 64, 8, 2
 
 
@@ -142,9 +140,14 @@ def attention(
         return q.new_zeros(q.shape)
     if sign != 1:  # the kernel scales after taking the maximum, which needs a positive scale
         q = q * sign
+    target = target_for(q)
+    if target.tma:
+        # Unaligned loads are not pipelined, so K and V would take turns in one buffer of shared
+        # memory. For that case the assembler in Triton 3.6 (ptxas 12.8) emits wrong addresses.
+        k, v = with_aligned_rows(k), with_aligned_rows(v)
 
     block_d = max(triton.next_power_of_2(head_dim), 16)
-    default = choose_tile(queries, block_d, q.element_size(), causal, target_for(q))
+    default = choose_tile(block_d, q.element_size(), target)
     block_m, block_n, warps, stages = block_m or default[0], block_n or default[1], *default[2:]
     if (block_m, block_n) != default[:2]:
         warps, stages = 8 if block_m >= 128 else 4, min(stages, 2)

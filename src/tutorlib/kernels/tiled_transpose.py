@@ -35,7 +35,7 @@ def transpose(x: torch.Tensor) -> torch.Tensor:
     rows, cols = x.shape
     out = x.new_empty(cols, rows)
     if out.numel():
-        block = 64
+        block = 256 // x.element_size()  # runs of 256 bytes in both directions
         grid = (triton.cdiv(rows, block) * triton.cdiv(cols, block),)
         with running_on(x):
             transpose_kernel[grid](x, out, rows, cols, *x.stride(), BLOCK=block, num_warps=8)

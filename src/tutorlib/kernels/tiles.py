@@ -12,17 +12,29 @@ import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from tutorlib.models.units import round_up
 from tutorlib.tracing.routing import target_for
 
 # A descriptor, or (pointer, shape, strides). Kernels quote the name, or Triton would evaluate it.
 Tiled = Any
 
 
+def _has_aligned_rows(x: torch.Tensor) -> bool:
+    aligned = all(s > 0 and s * x.element_size() % 16 == 0 for s in x.stride()[:-1])
+    return aligned and x.data_ptr() % 16 == 0 and x.stride(-1) == 1
+
+
+def with_aligned_rows(x: torch.Tensor) -> torch.Tensor:
+    """`x`, or a copy of it that a descriptor can describe."""
+    if _has_aligned_rows(x):
+        return x
+    cols = x.shape[-1]
+    return x.new_empty(*x.shape[:-1], round_up(cols, 16))[..., :cols].copy_(x)
+
+
 def tiled(x: torch.Tensor, rows: int, cols: int) -> Tiled:
     """`x` as a kernel argument for `load_tile` and `store_tile`, in tiles of (rows, cols)."""
-    aligned = x.data_ptr() % 16 == 0 and x.stride(-1) == 1
-    aligned = aligned and all(s > 0 and s * x.element_size() % 16 == 0 for s in x.stride()[:-1])
-    if target_for(x).tma and aligned and max(x.shape) < 2**31:
+    if target_for(x).tma and _has_aligned_rows(x) and max(x.shape) < 2**31:
         return TensorDescriptor.from_tensor(x, [1] * (x.ndim - 2) + [rows, cols])
     return x, tuple(x.shape), x.stride()
 

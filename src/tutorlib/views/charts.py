@@ -30,10 +30,12 @@ _MARKERS = "osD^vP"
 _WIDTH = 7.6  # inches, at 100 pixels each
 
 
-def _axes(title: str, height: float = 3.9, left: float = 1.25, right: float = 0.3) -> Axes:
+def _axes(
+    title: str, height: float = 3.9, left: float = 1.25, right: float = 0.3, top: float = 0.45
+) -> Axes:
     # Fixed margins, because automatic layout would draw everything twice.
     figure = Figure((_WIDTH, height), dpi=100, facecolor=PAPER)
-    box = left / _WIDTH, 0.72 / height, 1 - (left + right) / _WIDTH, 1 - 1.17 / height
+    box = left / _WIDTH, 0.72 / height, 1 - (left + right) / _WIDTH, 1 - (0.72 + top) / height
     axes = figure.add_axes(box, facecolor=PAPER)
     figure.text(0.02, 1 - 0.28 / height, title, fontsize=11, weight="bold", color=INK)
     axes.spines[["top", "right"]].set_visible(False)
@@ -73,7 +75,7 @@ def lines(
     source: str = "modelled",
 ) -> View:
     """One line for each series of {x: y}. Modelled series are dashed; `marks` are places on x."""
-    axes = _axes(title)
+    axes = _axes(title, top=0.62 if marks else 0.45)
     values = [value for points in series.values() for value in points.values()]
     origin = provenance(values, source)
     for (name, points), colour, marker in zip(series.items(), cycle(STRONG), cycle(_MARKERS)):
@@ -93,7 +95,7 @@ def lines(
     if log_y and _finite(values):
         binary = split_unit(y)[1] == "B"
         axes.set_yscale("log", base=2 if binary else 10)
-        if not binary and max(_finite(values)) < 60 * min(_finite(values)):
+        if not binary and max(_finite(values)) < 200 * min(_finite(values)):
             axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     else:
         axes.set_ylim(0, 1.12 * max(_finite(values), default=1))
@@ -136,22 +138,24 @@ def roofline(
     reach: tuple[float, float] = (0.1, 5000),
 ) -> View:
     """Roofs, and points of (FLOPs a byte, FLOP/s). `trail` is drawn faintly behind the points."""
-    axes = _axes(title, left=1.35, right=2.05)
+    axes = _axes(title, left=1.35, right=1.55)
     steps = list(trail)
     placed = [point for point in (*points.values(), *steps) if len(_finite(point)) == 2]
     low = min([reach[0], *(intensity / 1.5 for intensity, _ in placed)])
     high = max([reach[1], *(intensity * 1.5 for intensity, _ in placed)])
     rates = [rate for _, rate in placed]
-    for name, roof in roofs.items():
+    label_at = 0.0
+    for name, roof in sorted(roofs.items(), key=lambda item: item[1].peak):
         if math.isfinite(roof.ridge):
             xs = [low, max(roof.ridge, low), high]
             axes.plot(xs, [roof.rate(i) for i in xs], color=INK, linewidth=1.3)
-            words = f"{name} roof, ridge {pretty(roof.ridge)}"
-            axes.text(high, roof.peak * 1.08, words, ha="right", va="bottom", size=8)
+            label_at = max(roof.peak, 1.6 * label_at)  # clear of the roof below
+            words = f" {name} roof, ridge {pretty(roof.ridge)}"
+            axes.text(high, label_at, words, va="center", size=8.5)
             rates += [roof.rate(low), roof.peak]
     axes.plot([i for i, _ in steps], [rate for _, rate in steps], ".", color=MUTED, ms=6)
     for (name, point), colour, marker in zip(points.items(), cycle(STRONG), cycle(_MARKERS)):
-        label = name if len(_finite(point)) == 2 else f"{name}\n(not recorded)"
+        label = name if len(_finite(point)) == 2 else f"{name} (not recorded)"
         axes.plot(*point, marker, color=colour, mec=INK, mew=0.5, ms=8, label=label)
     axes.set(
         xlim=(low, high), ylim=(min(rates, default=1e11) / 1.5, max(rates, default=1e15) * 2.2)
@@ -160,7 +164,7 @@ def roofline(
     _label(axes.xaxis, "arithmetic intensity (FLOPs a byte)")
     _label(axes.yaxis, "arithmetic rate [FLOP/s]")
     if points:
-        axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1), fontsize=8.5, frameon=False)
+        axes.legend(loc="lower right", fontsize=8.5, facecolor=PAPER, edgecolor=EMPTY)
     ceilings = provenance([roof.peak for roof in roofs.values()], source)
     origins = [ceilings, provenance([rate for _, rate in points.values()], "")]
     return _finish(axes, title, "; ".join(dict.fromkeys(filter(None, origins))))

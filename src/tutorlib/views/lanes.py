@@ -45,6 +45,8 @@ def sectors(addresses: Iterable[int], width: int = 4) -> View:
     for address, lanes in wanted.items():
         x, y = left + address % LINE * byte, top + lines.index(address // LINE) * row
         canvas.box(x, y, width * byte, row - 2, TINTS[0], _who(lanes), 10 if width > 2 else 8)
+    for part in range(LINE // SECTOR + 1):
+        canvas.rect(left + part * SECTOR * byte - 1, 40, 2, 14 + len(lines) * row, INK, "none")
     return canvas.finish(
         top + len(lines) * row,
         "Modelled. Each row is a 128-byte line. Numbered boxes: the bytes that a lane asked for.",

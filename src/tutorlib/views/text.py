@@ -29,7 +29,9 @@ def cell_text(value: Any, unit: str) -> str:
         return repr(value)
     if isinstance(value, int) and not unit:
         return f"{value:,}"
-    return pretty(value, unit) if isinstance(value, int | float) else str(value)
+    if isinstance(value, int | float):
+        return pretty(value, unit).replace(" ", "\N{NO-BREAK SPACE}")
+    return str(value)
 
 
 def table(rows: Mapping[Any, Mapping[str, Any]], title: str = "", source: str = "modelled") -> View:
@@ -51,7 +53,7 @@ def table(rows: Mapping[Any, Mapping[str, Any]], title: str = "", source: str = 
     footnote = " · ".join(f"{', '.join(c)}: {o}" if several else o for o, c in origins.items())
 
     def html_row(cells: list[str], tag: str) -> str:
-        style = "padding:3px 12px;line-height:1.4;text-align:"
+        style = "padding:3px 10px;line-height:1.4;text-align:"
         sides = ["left", *["right"] * len(columns)]
         pairs = zip(sides, cells, strict=True)
         return (

@@ -35,7 +35,8 @@ def _draw(
 ) -> None:
     rows, cols = print_.first.shape
     canvas.text(x, y - 24, f"{print_.name}, {_VERBS[print_.kind]}", bold=True)
-    shape = " × ".join(map(str, print_.shape))
+    sides = [str(side) for side in print_.shape if side != 1] or ["1"]
+    shape = " × ".join(sides) if len(sides) > 1 else f"length {sides[0]}"
     canvas.text(x, y - 10, f"{shape}; {print_.nbytes:,} bytes", size=11, fill=MUTED)
     canvas.rect(x, y, cols * dx, rows * dy, EMPTY)
     # Marks below UNTOUCHED stand for the number of times that an element was touched.
@@ -87,12 +88,10 @@ def accesses(trace: Trace, program: int | None = None) -> View:
             _draw(canvas, print_, x, y, dx, dy, by_order=not whole)
             x += max(print_.first.shape[1] * dx, narrowest) + _GAP
         y += max(p.first.shape[0] for p in band) * dy
-    key = (
-        "p3: touched by program 3."
-        if whole
-        else "Numbers give the order of this program's accesses."
-    )
-    return canvas.finish(y, f"Traced. {key} 2×: touched twice. Pale: not touched.")
+    key = ["p0: touched by program 0." if whole else "Numbers give the order of its accesses."]
+    key += ["2×: touched twice."] * any(p.times.max(initial=0) > 1 for p in prints)
+    key += ["Pale: not touched."] * any(not p.times.all() for p in prints)
+    return canvas.finish(y, " ".join(["Traced.", *key]))
 
 
 def score_tiles(trace: Trace) -> View:

@@ -14,6 +14,7 @@ import torch
 
 from tutorlib import models, views
 from tutorlib.measure import journal
+from tutorlib.measure.accuracy import require_close
 from tutorlib.measure.meter import Meter, Values
 from tutorlib.measure.reading import Reading
 from tutorlib.measure.timer import time_calls
@@ -46,6 +47,7 @@ class Problem:
     least_bytes: int
     requested: Callable[[Tile], int]
     needs: Callable[[Tile, GPU], tuple[int, int]]
+    reference: Callable[..., torch.Tensor]
     walk: Callable[[Trace], View]
     options: dict[str, list[int]]
     default: Tile
@@ -83,6 +85,12 @@ class Explorer(Panel):
     def _call(self, tile: Tile, inputs: list[torch.Tensor]) -> Callable[[], Any]:
         return partial(self._fn, *inputs, **dataclasses.asdict(tile))
 
+    def _check(self, tile: Tile, result: torch.Tensor, inputs: list[torch.Tensor]) -> None:
+        """Compare the first matrix or head with PyTorch in float64."""
+        first = [x.reshape(-1, *x.shape[-2:])[0] for x in (result, *inputs)]
+        expected = self._problem.reference(*(x.double() for x in first[1:]))
+        require_close(first[0], expected, f"With {tile}, the kernel")
+
     def _measure_choice(self, gpu: str, **sliders: int) -> None:
         self._measure(self._gpus[gpu], [Tile(**sliders)])
 
@@ -94,7 +102,9 @@ class Explorer(Panel):
         with self.busy(f"Compiling for the {gpu.name}"):
             compiled = dict(zip(tiles, resources(calls.values(), gpu), strict=True))
         fitting = [tile for tile in tiles if here and compiled[tile].shared <= gpu.shared_per_block]
-        with self.busy("Timing"):
+        with self.busy("Checking and timing"):
+            for tile in fitting:
+                self._check(tile, calls[tile](), inputs)
             found = time_calls([calls[tile] for tile in fitting], seconds=0.02) if fitting else []
         times = dict(zip(fitting, found, strict=True))
         for tile, used in compiled.items():
@@ -112,7 +122,9 @@ class Explorer(Panel):
         if key not in self._walks:
             with self.busy("Tracing"):
                 inputs = self._random(self._problem.traced_shapes, "cpu")
-                self._walks[key] = self._problem.walk(trace(self._call(tile, inputs)))
+                run = trace(self._call(tile, inputs))
+                self._check(tile, run.result, inputs)
+                self._walks[key] = self._problem.walk(run)
         return self._walks[key]
 
     def _costs(self, tile: Tile, gpu: GPU) -> dict[str, float]:
@@ -138,7 +150,7 @@ class Explorer(Panel):
         held = models.occupancy(card, warps=tile.warps, registers=registers, shared=shared)
         row = {
             "requested [B]": problem.requested(tile),
-            "shared memory [B]": costs["shared"],
+            "shared [B]": costs["shared"],
             "registers": costs["registers"],
             "spilled [B]": costs["spilled"],
             "blocks an SM": held.blocks,
@@ -157,7 +169,7 @@ class Explorer(Panel):
         roof = models.roofline(card)
         asked, least = problem.flops / problem.requested(tile), problem.flops / problem.least_bytes
         rates = (problem.flops / time,) * 2 if time else (roof.rate(asked), roof.rate(least))
-        bound = "" if time else ",\nat best (modelled)"
+        bound = "" if time else ", at best (modelled)"
         points = {
             f"by bytes requested{bound}": (asked, rates[0]),
             f"by the fewest bytes{bound}": (least, rates[1]),
@@ -200,6 +212,7 @@ def matmul_explorer(lab: Meter, matmul: Callable[..., Any], *, block_k: int = 64
             models.matmul_traffic(n, n, n, block_m=t.block_m, block_n=t.block_n).total
         ),
         needs=partial(matmul_needs, block_k=block_k),
+        reference=torch.matmul,
         walk=lambda run: views.accesses(run, program=run.programs - 1),
         options={
             "block_m": [64, 128, 256],
@@ -217,13 +230,14 @@ def attention_explorer(lab: Meter, attention: Callable[..., Any]) -> Panel:
     heads, n, d = 16, 4096, 128
     traffic = partial(models.attention_traffic, n, n, d, causal=True, heads=heads)
     problem = Problem(
-        name=f"{heads} heads of {n} × {d}",
+        name=f"{heads} × {n} × {d}",
         shapes=[(1, heads, n, d)] * 3,
         traced_shapes=[(1, 1, 512, 16)] * 3,
         flops=2 * heads * n * n * d,
         least_bytes=4 * heads * n * d * 2,
         requested=lambda t: traffic(block_m=t.block_m, block_n=t.block_n).total,
         needs=partial(attention_needs, head_dim=d),
+        reference=partial(torch.nn.functional.scaled_dot_product_attention, is_causal=True),
         walk=views.score_tiles,
         options={
             "block_m": [32, 64, 128],
@@ -231,6 +245,6 @@ def attention_explorer(lab: Meter, attention: Callable[..., Any]) -> Panel:
             "warps": [4, 8],
             "stages": [1, 2, 3],
         },
-        default=Tile(64, 64, 4, 2),
+        default=Tile(64, 64, 4, 3),
     )
     return Explorer(lab, attention, problem).show()

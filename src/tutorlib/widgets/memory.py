@@ -27,7 +27,7 @@ def latency_hiding(gpu: GPU, latency: float, measured: Mapping[tuple[int, int], 
         yield views.table({f"all {gpu.sms} SMs": row})
         yield views.lines(
             {"measured": {w: measured[w, loads] for w in all_warps}, "Little's law": law},
-            f"DRAM bandwidth with {loads} in flight a thread",
+            f"DRAM bandwidth with {loads} load{'s' * (loads > 1)} in flight for each thread",
             "warps on each SM",
             "bandwidth [B/s]",
             marks={"your choice": warps},
@@ -87,6 +87,6 @@ def banks() -> Panel:
         draw,
         stride=Choice("stride (elements)", [0, 1, 2, 3, 4, 8, 16, 32, 33], 8),
         width=Choice("bytes an element", [4, 8, 16], 4),
-        padding=Choice("padding a row", range(5), 0),
+        padding=Choice("padding (elements)", range(5), 0),
         swizzle=Choice("XOR swizzle", [False, True], False),
     ).show()

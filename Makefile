@@ -1,0 +1,45 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.tutorlib-installed
+PYTEST := $(BIN)/python -m pytest
+
+.PHONY: lab setup test test-gpu lint release-check record figures bench
+
+lab: $(READY)
+	$(BIN)/tutorlib doctor || true
+	$(BIN)/jupyter lab notebooks/00_start_here.ipynb --ServerApp.root_dir=. $(LAB_FLAGS)
+
+setup: $(READY)
+
+$(READY): pyproject.toml constraints.txt
+	@test -x $(BIN)/python || $(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit( \
+		"Python 3.11 or later is needed. Name one, as in: make lab PYTHON=python3.12")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -c constraints.txt -e '.[dev]'
+	touch $@
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# Notebooks run one at a time, because on a GPU they would disturb each other's timings.
+test: lint
+	$(PYTEST) -n auto --maxprocesses 8 tests $(REQUIRE)
+	$(PYTEST) --nbval-lax --nbval-current-env notebooks $(REQUIRE)
+
+test-gpu: $(READY)
+	$(MAKE) test REQUIRE=--require-gpu
+
+release-check: $(READY)
+	$(BIN)/tutorlib release-check
+
+record: $(READY)
+	$(BIN)/tutorlib record --stale
+
+figures: $(READY)
+	$(BIN)/tutorlib figures
+
+bench: $(READY)
+	$(BIN)/python benchmarks/rivals.py

@@ -1,0 +1,60 @@
+"""Settings shared by the unit tests and by nbval's run of the notebooks."""
+
+import os
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import pytest
+import torch
+
+from tutorlib.measure import journal
+
+JOURNAL = pytest.StashKey[tempfile.TemporaryDirectory]()
+SECONDS = Counter()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail where there is no GPU")
+
+
+def pytest_configure(config):
+    if config.getoption("--require-gpu"):
+        if not torch.cuda.is_available():
+            raise pytest.UsageError("No GPU is in use. `tutorlib doctor` says why.")
+        if os.environ.get(journal.RECORDING):
+            raise pytest.UsageError(f"Unset {journal.RECORDING}, or the lessons will not run live.")
+    torch.set_num_threads(1)
+    config.stash[JOURNAL] = tempfile.TemporaryDirectory()
+    config.add_cleanup(config.stash[JOURNAL].cleanup)
+    os.environ[journal.MODE] = "test"
+    os.environ[journal.JOURNAL] = f"{config.stash[JOURNAL].name}/journal"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    start = time.monotonic()
+    try:
+        return (yield)
+    finally:
+        if item.path.suffix == ".ipynb":
+            SECONDS[item.path.stem] += time.monotonic() - start
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    """nbval hides what cells display, so say here which claims were checked and which were not."""
+    claims = journal.read(Path(config.stash[JOURNAL].name) / "journal", "claim")
+    if SECONDS:
+        terminalreporter.section("lessons")
+    for lesson, seconds in SECONDS.items():
+        own = [claim for claim in claims if claim["lesson"] == lesson]
+        held = sum(claim["status"] == "holds" for claim in own)
+        terminalreporter.line(f"{lesson}: {seconds:.0f} s, {held} of {len(own)} claims hold")
+        for claim in (claim for claim in own if claim["status"] != "holds"):
+            terminalreporter.line(f"  {claim['status'].upper()}: {claim['sentence']}", yellow=True)

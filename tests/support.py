@@ -1,0 +1,62 @@
+"""References in float64, and awkward inputs."""
+
+import pytest
+import torch
+
+DTYPES = [torch.float16, torch.bfloat16, torch.float32]
+each_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=["fp16", "bf16", "fp32"])
+
+# Two roundings in the 16-bit types; in fp32, the error of a long sum and of the hardware's exp.
+RTOL = {torch.float16: 2**-10, torch.bfloat16: 2**-7, torch.float32: 1e-5}
+
+
+def assert_close(result, expected, *, of_largest=True):
+    """Errors are relative to each value and, where terms can cancel, to the largest value."""
+    rtol = RTOL[result.dtype]
+    smallest_step = torch.finfo(result.dtype).tiny * torch.finfo(result.dtype).eps
+    atol = max(smallest_step, 1e-30)
+    if of_largest and expected.numel():
+        atol += rtol * float(expected.nan_to_num(0).abs().max())
+    torch.testing.assert_close(result.double(), expected, rtol=rtol, atol=atol, equal_nan=True)
+
+
+def softmax_reference(x, scale=1.0, causal=False):
+    x = x.double() * scale
+    if causal:
+        rows, cols = x.shape[-2:]
+        visible = torch.ones(rows, cols, dtype=torch.bool, device=x.device).tril(cols - rows)
+        x = x.masked_fill(~visible, -torch.inf)
+    return x.softmax(-1)
+
+
+def attention_reference(q, k, v, causal=False, scale=None, key_lengths=None):
+    scale = q.shape[-1] ** -0.5 if scale is None else scale
+    k, v = (x.double().repeat_interleave(q.shape[1] // k.shape[1], 1) for x in (k, v))
+    if key_lengths is None:
+        return softmax_reference(q.double() @ k.mT, scale, causal).nan_to_num(0) @ v
+    cut = [(q[[b]], k[[b], :, :n], v[[b], :, :n]) for b, n in enumerate(key_lengths)]
+    return torch.cat([attention_reference(*one, causal, scale) for one in cut])
+
+
+LAYOUTS = ["contiguous", "transposed", "sliced", "stepped", "expanded"]
+
+
+def laid_out(layout, *shape, dtype=torch.float16, device="cpu"):
+    """A random tensor in this layout. Whatever else its storage holds is NaN."""
+    x = torch.randn(shape, device=device).to(dtype)
+    if layout == "transposed":
+        return x.mT.contiguous().mT
+    if layout == "expanded":
+        return x[..., :1, :].expand(shape)
+    if layout == "contiguous":
+        return x
+    rows, cols = shape[-2:]
+    parent = x.new_full((*shape[:-2], 2 * rows + 3, 2 * cols + 3), torch.nan)
+    step = 2 if layout == "stepped" else 1
+    return parent[..., 1::step, 1::step][..., :rows, :cols].copy_(x)
+
+
+def far_apart(device):
+    """A (3, 16) view whose last row lies past offset 2**31. The gaps are never touched."""
+    storage = torch.empty(2**31 + 16, dtype=torch.float16, device=device)
+    return storage.as_strided((3, 16), (2**30, 1)).copy_(torch.randn(3, 16))

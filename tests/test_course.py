@@ -1,0 +1,149 @@
+"""The notebooks as a whole: what fails a run, what is stale, and what may be released."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+import torch
+
+from tutorlib.cli import main
+from tutorlib.course import release, runner
+from tutorlib.measure import journal, recording
+from tutorlib.widgets.panel import WIDGET_MIME
+
+ROOT = Path(__file__).parents[1]
+LESSONS = runner.lessons(ROOT / "notebooks")
+SHIPPED = recording.SHIPPED / "h100"
+START = "import tutorlib\nlab = tutorlib.start('00_start_here', recording='H100')"
+
+
+def edited(tmp_path, *changes):
+    """A copy of lesson 00 with these (old, new) replacements in its cells."""
+    notebook = runner.read(LESSONS[0])
+    for old, new in changes:
+        assert any(old in cell.source for cell in notebook.cells), old
+        for cell in notebook.cells:
+            cell.source = cell.source.replace(old, new)
+    nbformat.write(notebook, tmp_path / LESSONS[0].name)
+    return tmp_path / LESSONS[0].name
+
+
+def scratch(path, *cells):
+    nbformat.write(nbformat.v4.new_notebook(cells=[*map(nbformat.v4.new_code_cell, cells)]), path)
+    return path
+
+
+def test_nbval_fails_on_a_false_claim_and_on_a_slider_that_raises(tmp_path):
+    shutil.copy(ROOT / "conftest.py", tmp_path)
+    scratch(
+        tmp_path / "00_start_here.ipynb",
+        START,
+        "lab.claim('One is small.', 1, at_most=2)",
+        "lab.claim('Three is small.', 3, at_most=2)",
+        "lab.claim('Unknown.', lab.measure(max, 1, 2), at_most=2)",
+        "import torch\ndef fn(x, by): return tutorlib.kernels.softmax(x, scale=1 / by)",
+        "tutorlib.widgets.programs(fn, torch.ones(1, 2), by=[1, 2])",
+        "tutorlib.widgets.programs(fn, torch.ones(1, 2), by=[1, 0])",
+    )
+    command = [sys.executable, "-m", "pytest", "--nbval-lax", "--nbval-current-env", "-v"]
+    clean = {name: value for name, value in os.environ.items() if name != journal.MODE}
+    done = subprocess.run(command, cwd=tmp_path, env=clean, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert re.findall(r"Cell (\d) FAILED", done.stdout) == ["2", "6"]
+    assert "SKIPPED: Unknown." in done.stdout
+
+
+def test_an_edited_kernel_runs_its_new_code_and_gets_no_recorded_time(tmp_path):
+    source = next(c.source for c in runner.read(LESSONS[0]).cells if "def add_kernel" in c.source)
+    timing = "x = torch.empty(2**26, device=lab.big)\nprint(lab.time(add, x, x), add(one, one))"
+    imports = "import triton, triton.language as tl, torch\none = torch.ones(1)"
+    cells = imports, START, source, timing, source.replace("x + y", "x - y"), timing
+    run = runner.run(scratch(tmp_path / "00_edit.ipynb", *cells), mode="test")
+    before, (notice, after) = run.notebook.cells[3].outputs[0], run.notebook.cells[5].outputs[:2]
+    assert re.match(r"\d+ µs \(recorded on H100\) tensor\(\[2.\]\)", before.text)
+    assert after.text.startswith("not recorded tensor([0.])")
+    assert re.search("code differs.*Modelled.*768 MiB", notice.data["text/plain"])
+
+
+def test_a_stale_lesson_skips_its_claims_and_fails_the_release(tmp_path, capsys):
+    path = edited(tmp_path, ("x + y, mask", "y + x, mask"))
+    claims = runner.run(path, mode="test", recording="H100").events["claim"]
+    assert claims[-1]["status"] == "skipped"
+    assert main(["release-check", "--notebooks", str(tmp_path)]) == 1
+    said = capsys.readouterr().out
+    assert "changed since its GPU run" in said and "the recording is stale" in said
+
+
+def test_editing_prose_and_comments_changes_nothing_for_the_release(tmp_path):
+    before = list(release.problems(LESSONS[:1], SHIPPED))
+    path = edited(tmp_path, ("Put a stopwatch", "Set a timer"), ("# cdiv divides", "# divides"))
+    assert list(release.problems([path], SHIPPED)) == before
+
+
+@pytest.mark.parametrize(
+    "spoil, words",
+    [
+        (lambda notebook, cell: cell.outputs.clear(), "changed since"),
+        (lambda notebook, cell: cell.update(execution_count=99), "changed since"),
+        (lambda notebook, cell: notebook.metadata.pop("tutorlib"), "not saved from a GPU run"),
+        (lambda notebook, cell: notebook.metadata.tutorlib.update(run="x"), "different runs"),
+    ],
+)
+def test_a_notebook_saved_without_a_whole_gpu_run_is_caught(tmp_path, spoil, words):
+    notebook = runner.read(LESSONS[0])
+    spoil(notebook, next(cell for cell in notebook.cells if cell.get("outputs")))
+    nbformat.write(notebook, tmp_path / LESSONS[0].name)
+    assert words in release.unsaved(tmp_path / LESSONS[0].name, SHIPPED)
+
+
+@pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
+def test_a_saved_lesson_reads_well_without_a_kernel(path):
+    cells = runner.read(path).cells
+    for cell in cells:
+        for link in re.findall(
+            r"\]\((?!https:)([^)#]+)\)", cell.source * (cell.cell_type != "code")
+        ):
+            assert (path.parent / link).exists(), link
+    panels = [cell for cell in cells if cell.cell_type == "code" and "widgets." in cell.source]
+    assert panels or path == LESSONS[0]
+    for cell in panels:
+        still = cell.outputs[-1].data
+        assert "<img" in still["text/html"] and WIDGET_MIME not in still
+
+
+def test_record_names_what_is_wrong(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("tutorlib.measure.device.current_gpu", lambda: None)
+    for arguments, words in [
+        (["--notebooks", str(tmp_path)], "No lessons in"),
+        (["42", "--notebooks", str(ROOT / "notebooks")], "No lesson '42'"),
+        (["3", "--notebooks", str(ROOT / "notebooks")], "needs a GPU"),
+    ]:
+        assert main(["record", *arguments]) == 2
+        assert words in capsys.readouterr().err
+
+
+@pytest.mark.gpu
+def test_record_then_replay_and_a_failed_run_changes_nothing(tmp_path, capsys):
+    start = "import torch, tutorlib\nlab = tutorlib.start('50_demo')"
+    timing = "lab.time(tutorlib.kernels.softmax, torch.randn(64, 64, device=lab.big))"
+    path = scratch(tmp_path / "50_demo.ipynb", start, timing)
+    folder = tmp_path / "recorded"
+    command = ["record", "--stale", "--notebooks", str(tmp_path), "--to", str(folder)]
+    assert main(command) == 0 and main(command) == 0
+    assert capsys.readouterr().out.splitlines()[1] == "Nothing is stale."
+    kept = (folder / "50_demo.json").read_bytes()
+    scratch(path, start, timing, "1 / 0")
+    assert main([word for word in command if word != "--stale"]) == 1
+    assert (folder / "50_demo.json").read_bytes() == kept
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
+def test_requiring_a_gpu_fails_without_one():
+    command = [sys.executable, "-m", "pytest", "--require-gpu", "--collect-only", "tests"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode and "No GPU is in use" in done.stderr

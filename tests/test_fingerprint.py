@@ -1,0 +1,111 @@
+import importlib.util
+import itertools
+from functools import partial
+
+import pytest
+import torch
+
+from tutorlib import CudaKernel, kernels
+from tutorlib.measure.fingerprint import bare, signature
+
+CELL = '''
+import torch
+import triton
+import triton.language as tl
+
+BLOCK = 16
+
+
+@triton.jit
+def helper(x):
+    return 2 * x
+
+
+@triton.jit
+def kernel(x_ptr, BLOCK: tl.constexpr):
+    """Doubles."""
+    offs = tl.arange(0, BLOCK)  # mine
+    tl.store(x_ptr + offs, helper(tl.load(x_ptr + offs)))
+
+
+def launch(x, warps=4):
+    kernel[(1,)](x, BLOCK=BLOCK, num_warps=warps)
+    return f"{x.shape} # not a comment"
+
+
+def unrelated():
+    return 1
+'''
+NUMBERS = itertools.count()
+
+
+@pytest.fixture
+def fingerprint(tmp_path):
+    def of(source):
+        path = tmp_path / f"cell{next(NUMBERS)}.py"
+        path.write_text(source)
+        spec = importlib.util.spec_from_file_location(path.stem, path)
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return signature(partial(module.launch, torch.empty(16))).fingerprint
+
+    return of
+
+
+@pytest.mark.parametrize(
+    "old, new",
+    [
+        ("# mine", "# yours"),
+        ('"""Doubles."""', ""),
+        ("return 1", "return 2"),
+        ("BLOCK = 16", "\n\nBLOCK = 16"),
+    ],
+)
+def test_comments_and_unrelated_code_do_not_count(fingerprint, old, new):
+    assert old in CELL and fingerprint(CELL) == fingerprint(CELL.replace(old, new))
+
+
+@pytest.mark.parametrize(
+    "old, new",
+    [
+        ("2 * x", "x + x"),
+        ("= 16", "= 32"),
+        ("warps=4", "warps=8"),
+        ("(1,)", "(2,)"),
+        ("not a", "no"),
+    ],
+)
+def test_kernel_helper_constant_and_launcher_all_count(fingerprint, old, new):
+    assert fingerprint(CELL) != fingerprint(CELL.replace(old, new))
+
+
+def test_the_text_that_is_hashed():
+    source = 'def f(x):  # a\n    """One.\n\n    Two."""\n\n    return f"{x!r:>{3}}"  \n'
+    assert bare(source) == 'def f(x):\n    return f"{x!r:>{3}}"'
+
+
+def test_layout_counts_and_device_does_not():
+    def call(x):
+        return signature(partial(kernels.softmax, x, causal=True)).call
+
+    x = torch.empty(4, 4)
+    assert call(x) == call(x.to("meta")) == "softmax(float32[4, 4], causal=True)"
+    assert len({call(x), call(x.T), call(x.half()), call(torch.empty(5, 4)[1:])}) == 4
+
+
+def test_a_library_kernel_is_followed_through_its_module(monkeypatch):
+    def through(x):
+        return kernels.softmax(x)
+
+    before = signature(through)
+    monkeypatch.setattr(kernels.fused_softmax, "WIDEST_RESIDENT_ROW", 64)
+    assert before.uses_triton and signature(through).fingerprint != before.fingerprint
+
+
+def test_cuda_source_and_defines_count():
+    def of(body, **defines):
+        kernel = CudaKernel(f'extern "C" __global__ void f(float* x) {{ {body}\n}}', **defines)
+        return signature(lambda x: kernel[1, 1](x)).fingerprint
+
+    assert of("*x = N;", N=1) == of("*x = N;  // one", N=1)
+    assert len({of("*x = N;", N=1), of("*x = N;", N=2), of("*x = -N;", N=1)}) == 3

@@ -1,0 +1,111 @@
+"""The timer, the counters, and C and CUDA cells."""
+
+import subprocess
+import sys
+import time
+from functools import partial
+
+import pytest
+import torch
+
+import tutorlib
+from tutorlib import CFunction, CudaKernel, kernels
+from tutorlib.kernels.native import CompileError
+from tutorlib.measure import counters, device, timer
+
+AXPY = """
+extern "C" __global__ void axpy(float a, const float* x, float* y, int n) {  // y += a * x
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) y[i] += a * x[i] * FACTOR;
+}"""
+
+
+def test_a_typo_shows_without_a_gpu():
+    with pytest.raises(CompileError, match=r'(?s)axpy.cu\(3\).*"threadId" is undefined'):
+        CudaKernel(AXPY.replace("threadIdx", "threadId"), FACTOR=1)
+    with pytest.raises(CompileError, match="Expected one function"):
+        CudaKernel(AXPY.replace('extern "C"', ""))
+
+
+@pytest.mark.gpu
+def test_a_cuda_kernel_runs_on_the_current_stream():
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(10**7)
+        x, y = torch.arange(1000.0, device="cuda"), torch.ones(1000, device="cuda")
+        CudaKernel(AXPY, FACTOR=3)[4, 256](0.5, x, y, 999)
+        assert y[[0, 998, 999]].tolist() == [1, 1 + 1.5 * 998, 1]
+
+
+def test_a_c_function_checks_its_arguments():
+    fill = CFunction("void fill(float* x, int n, float v) { while (n--) x[n] = v; }")
+    x = torch.zeros(3)
+    fill(x, 2, 7)
+    assert x.tolist() == [7, 7, 0]
+    for args, error, words in [
+        ((x, 2), TypeError, r"takes \(x, n, v\)"),
+        ((x.half(), 2, 1.0), TypeError, "x is a float"),
+        ((x.to("meta"), 2, 1.0), TypeError, "x must be a tensor on"),
+        ((x, 2.0, 1.0), TypeError, "n is declared int"),
+        ((x, 2**31, 1.0), OverflowError, "n is declared int"),
+    ]:
+        with pytest.raises(error, match=words):
+            fill(*args)
+    assert torch.tensor(1e-40).mul(1).item() > 0, "denormals must not be flushed to zero"
+
+
+REPORT = """==PROF== Connected to process 1
+"ID","Kernel Name","dram__bytes_read.sum","dram__bytes_write.sum"
+"","","byte","byte"
+"0","spin_kernel(long)","5","5"
+"1","first","1,000","24"
+"2","second","6","0"
+"3","spin_kernel(long)","5","5"
+"4","third","7","1"
+"""
+
+
+def test_counters_are_summed_over_each_calls_kernels():
+    assert counters.parse(REPORT, ["dram_bytes"]) == [{"dram_bytes": 1030}, {"dram_bytes": 8}]
+    with pytest.raises(counters.CountersUnavailable, match="no counter for sectors"):
+        counters.parse(REPORT, ["sectors"])
+    with pytest.raises(counters.CountersUnavailable, match="administrators"):
+        counters.parse(
+            "==ERROR== ERR_NVGPUCTRPERM - The user does not have permission", ["sectors"]
+        )
+
+
+def test_calls_survive_the_journey_to_a_second_process(tmp_path):
+    counters.pack([partial(kernels.transpose, torch.eye(2, 3))], tmp_path / "calls")
+    program = "import sys, pathlib; from tutorlib.measure.counters import unpack\n"
+    program += "print(unpack(pathlib.Path(sys.argv[1]))[0]().tolist())"
+    printed = subprocess.check_output(
+        [sys.executable, "-c", program, tmp_path / "calls"], text=True
+    )
+    assert printed.strip() == "[[1.0, 0.0], [0.0, 1.0], [0.0, 0.0]]"
+
+
+@pytest.mark.gpu
+def test_the_timer_takes_turns_and_waits_for_the_gpu():
+    order = []
+
+    def call(name):
+        order.append(name)
+        torch.cuda._sleep(10**6)
+
+    start = time.perf_counter()
+    times = timer.time_calls([partial(call, "a"), partial(call, "b")], seconds=0)
+    assert "".join(order[4:]) == "abbaabbaab"
+    assert all(0 < t < time.perf_counter() - start for t in times)
+
+
+@pytest.mark.gpu
+def test_a_card_missing_from_the_table_gets_measured_peaks(monkeypatch):
+    monkeypatch.setattr(device, "identify", lambda name, sms: None)
+    card = device.current_gpu.__wrapped__()
+    assert card.peaks_from == "measured" and min(card.bandwidth, card.fp32, card.fp16) > 0
+
+
+@pytest.mark.gpu
+def test_cpu_tensors_are_not_timed_as_if_on_the_gpu():
+    with pytest.raises(ValueError, match="lab.big"):
+        tutorlib.start("any").time(kernels.softmax, torch.ones(2, 2))

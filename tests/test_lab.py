@@ -1,0 +1,146 @@
+"""Replaying, claims and verification, on recordings made up for the purpose."""
+
+import dataclasses
+import json
+import math
+from functools import partial
+
+import pytest
+import torch
+
+import tutorlib
+from tutorlib import kernels, models, views
+from tutorlib.measure import counters, journal, meter, recording
+from tutorlib.measure.fingerprint import signature
+from tutorlib.measure.reading import Reading
+
+X = torch.empty(8192, 8192, device="meta")
+CALL = partial(kernels.transpose, X)
+
+
+def made_up(*entries):
+    return recording.Recording("demo", "run", "2000-01-01", {}, models.gpu("T4"), list(entries), [])
+
+
+def entry(kind, call, **values):
+    return recording.Entry(kind, signature(call).call, signature(call).fingerprint, values)
+
+
+@pytest.fixture
+def shown(monkeypatch):
+    seen = []
+    monkeypatch.setattr("tutorlib.lab.display", lambda view: seen.append(view.text))
+    return seen
+
+
+@pytest.fixture
+def lab(tmp_path, shown):
+    times = [entry("time, cold", CALL, time=t) for t in (2e-3, 3e-3)]
+    recording.save(
+        made_up(*times, entry("counters sectors", CALL, sectors=7)), tmp_path / "demo.json"
+    )
+    return tutorlib.start("demo", recording=tmp_path)
+
+
+def test_a_replay_follows_the_recorded_card_and_says_so(lab):
+    assert (lab.live, lab.gpu, lab.device, lab.big) == (False, models.gpu("T4"), "cpu", "meta")
+    first, second = lab.time(kernels.transpose, X), lab.time(kernels.transpose, X)
+    assert (repr(first), second) == ("2 ms (recorded on T4)", 3e-3)
+    table = views.table({"row": {"rate [B/s]": 4e6 / first, "count": 3}})
+    assert table.text.splitlines()[1:] == [
+        "row | 2\xa0GB/s | 3",
+        "rate: recorded on T4 · count: modelled",
+    ]
+
+
+def test_other_arguments_or_cache_state_get_no_recorded_time(lab, shown):
+    assert lab.time(kernels.transpose, X, cache="warm").missing
+    assert lab.time(kernels.transpose, X[:4096]).missing
+    assert "Modelled: it asks for about 256 MiB, and the T4's roofline gives 839 µs" in shown[-1]
+
+
+def test_a_missing_result_never_turns_into_a_number(lab, shown):
+    ratio = 1 + 2 / lab.time(torch.clone, X) * lab.time(kernels.transpose, X)
+    assert math.isnan(ratio) and f"{ratio:.1f}" == "not recorded"
+    assert "not recorded" in views.bars({"a": ratio}, "title", "x").text
+    lab.claim("It is small.", [0.0, ratio], at_most=1)
+    assert "It is small. Skipped" in shown[-1]
+
+
+@pytest.mark.parametrize("value", [3, [1, 3], math.nan])
+def test_a_false_claim_raises_under_the_tests(lab, value):
+    lab.claim("Fine.", [1, 2], at_least=1, at_most=2)
+    with pytest.raises(AssertionError, match="False claim: Wrong."):
+        lab.claim("Wrong.", value, at_least=1, at_most=2)
+
+
+def test_a_false_claim_is_a_note_with_a_reason_for_a_learner(lab, shown, monkeypatch):
+    monkeypatch.delenv(journal.MODE)
+    lab.claim("Fast.", Reading(1, "measured"), at_least=4, needs="tensor cores")
+    assert "did not hold" in shown[-1] and "T4 gets no tensor cores from Triton" in shown[-1]
+
+
+def test_a_claim_that_cannot_fail_is_refused(lab):
+    with pytest.raises(ValueError, match="at_least or at_most"):
+        lab.claim("Anything.", 1)
+
+
+@pytest.mark.parametrize(
+    "wrong, words",
+    [
+        (lambda x: kernels.softmax(x) * 1.001, "differs from PyTorch"),
+        (lambda x: kernels.softmax(x).fill_diagonal_(math.nan), "differs from PyTorch"),
+        (lambda x: kernels.softmax(x)[:1], "Expected shape"),
+        (lambda x: None, "return"),
+    ],
+)
+def test_verify_catches_wrong_results(lab, device, wrong, words):
+    x = torch.randn(3, 7, device=device)
+    lab.verify(kernels.softmax, lambda x: x.softmax(-1), x)
+    with pytest.raises(AssertionError, match=words):
+        lab.verify(wrong, lambda x: x.softmax(-1), x)
+
+
+def test_without_nsight_a_live_lesson_takes_counters_from_the_recording(
+    lab, shown, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(meter, "current_gpu", lambda: models.gpu("L4"))
+    monkeypatch.setattr(recording, "locate", lambda *_: tmp_path / "demo.json")
+    monkeypatch.setattr(counters, "find_ncu", lambda: None)
+    live = tutorlib.start("demo")
+    assert (
+        live.live and repr(live.count({0: CALL}, "sectors")[0]["sectors"]) == "7 (recorded on T4)"
+    )
+    assert "not installed" in shown[-1]
+
+
+@pytest.mark.parametrize(
+    "damage, words",
+    [
+        (lambda text: text[:50], "damaged"),
+        (lambda text: "[]", "damaged"),
+        (lambda text: text.replace("0.002", "NaN"), "damaged"),
+        (lambda text: text.replace('"sms": 40', '"sms": 0'), "damaged"),
+        (lambda text: json.dumps(json.loads(text) | {"format": 2}), "format 2.*Upgrade"),
+        (lambda text: text.replace('"demo"', '"other"'), "is of other, not demo"),
+        (lambda text: text + " " * 2**23, "larger than"),
+    ],
+)
+def test_a_bad_recording_is_refused(lab, tmp_path, damage, words):
+    path = tmp_path / "demo.json"
+    path.write_text(damage(path.read_text()))
+    with pytest.raises(recording.RecordingError, match=words):
+        tutorlib.start("demo", recording=path)
+
+
+def test_an_unknown_recording_is_refused(monkeypatch):
+    monkeypatch.setenv(journal.RECORDING, "H1000")
+    with pytest.raises(recording.RecordingError, match="No recording 'H1000'.*H100"):
+        tutorlib.start("demo")
+
+
+def test_a_failed_save_keeps_the_previous_file(lab, tmp_path):
+    broken = dataclasses.replace(lab.recording, entries=[entry("value", CALL, value=math.nan)])
+    with pytest.raises(ValueError):
+        recording.save(broken, tmp_path / "demo.json")
+    assert recording.load(tmp_path / "demo.json") == lab.recording
