@@ -78,7 +78,7 @@ def show_cell(page, containing):
         """async (text) => {
             const notebook = jupyterapp.shell.currentWidget.content;
             const index = notebook.widgets.findIndex(
-                (cell) => cell.model.type === 'code' && cell.model.sharedModel.source.includes(text));
+                ({model}) => model.type === 'code' && model.sharedModel.source.includes(text));
             notebook.activeCellIndex = index;
             await notebook.scrollToItem(index, 'start');
         }""",

@@ -1,5 +1,6 @@
 """Finds lessons, and runs one from top to bottom in a fresh kernel."""
 
+import multiprocessing
 import os
 import sys
 import tempfile
@@ -81,5 +82,5 @@ def run(path: Path, *, mode: str = "", recording: str = "") -> Run:
 def replay(paths: Sequence[Path], recording: str) -> Iterator[Run]:
     """Run these lessons from a recording, several at once."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 2
-    with ProcessPoolExecutor(max(min(cores, len(paths)), 1)) as pool:
+    with ProcessPoolExecutor(cores, multiprocessing.get_context("spawn")) as pool:
         yield from pool.map(partial(run, recording=recording), paths)
