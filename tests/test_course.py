@@ -104,11 +104,9 @@ def test_a_notebook_saved_without_a_whole_gpu_run_is_caught(tmp_path, spoil, wor
 @pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
 def test_a_saved_lesson_reads_well_without_a_kernel(path):
     cells = runner.read(path).cells
-    for cell in cells:
-        for link in re.findall(
-            r"\]\((?!https:)([^)#]+)\)", cell.source * (cell.cell_type != "code")
-        ):
-            assert (path.parent / link).exists(), link
+    prose = re.sub("`.*?`", "", "\n".join(c.source for c in cells if c.cell_type == "markdown"))
+    for link in re.findall(r"\]\((?!https:)([^)#]+)", prose):
+        assert (path.parent / link).exists(), link
     panels = [cell for cell in cells if cell.cell_type == "code" and "widgets." in cell.source]
     assert panels or path == LESSONS[0]
     for cell in panels:
