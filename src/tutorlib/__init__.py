@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tutorlib import kernels, models, views, widgets
+    from tutorlib.analysis.kernel_report import report
+    from tutorlib.exercises.grader import check
+    from tutorlib.exercises.handouts import hint, solution
     from tutorlib.kernels.native import CFunction, CudaKernel
     from tutorlib.lab import start
     from tutorlib.tracing.errors import KernelRuleError, OutOfBounds
@@ -15,8 +18,12 @@ __all__ = [
     "CudaKernel",
     "KernelRuleError",
     "OutOfBounds",
+    "check",
+    "hint",
     "kernels",
     "models",
+    "report",
+    "solution",
     "start",
     "trace",
     "views",
@@ -29,6 +36,10 @@ _HOMES = {
     "CudaKernel": "kernels.native",
     "KernelRuleError": "tracing.errors",
     "OutOfBounds": "tracing.errors",
+    "check": "exercises.grader",
+    "hint": "exercises.handouts",
+    "report": "analysis.kernel_report",
+    "solution": "exercises.handouts",
     "start": "lab",
     "trace": "tracing.tracer",
 }

@@ -6,6 +6,7 @@ import torch
 
 # The largest error allowed, as a fraction of the largest value: a few roundings in each type.
 TOLERANCE = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
+TF32_TOLERANCE = 5e-3  # tl.dot's default for fp32 on a GPU cuts each input to 10 fraction bits
 
 
 def error(result: Any, expected: torch.Tensor) -> float:

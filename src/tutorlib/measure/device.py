@@ -1,6 +1,7 @@
 """The hardware at hand."""
 
 import dataclasses
+import os
 import platform
 import re
 from functools import cache, partial
@@ -9,6 +10,7 @@ from typing import Any
 
 import torch
 
+from tutorlib.measure import journal
 from tutorlib.measure.timer import time_calls
 from tutorlib.models.gpus import GPU, identify
 
@@ -60,6 +62,11 @@ def current_gpu() -> GPU | None:
         return None
     gpu = describe(torch.cuda.get_device_properties(torch.cuda.current_device()))
     return gpu if gpu.bandwidth else with_measured_peaks(gpu)
+
+
+def live_gpu() -> GPU | None:
+    """The GPU at hand, unless the user chose to replay a recording."""
+    return None if os.environ.get(journal.RECORDING) else current_gpu()
 
 
 @cache

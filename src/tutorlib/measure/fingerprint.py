@@ -12,7 +12,6 @@ import hashlib
 import inspect
 import io
 import linecache
-import sys
 import textwrap
 import tokenize
 import types
@@ -24,6 +23,7 @@ import torch
 import triton.language as tl
 
 from tutorlib.kernels.native import CFunction, CudaKernel
+from tutorlib.tracing.guard import is_installed
 from tutorlib.tracing.triton_adapter import python_function
 
 _UNTIMED = ("tutorlib.kernels.checks", "tutorlib.kernels.native")
@@ -89,16 +89,12 @@ def _globals_read(code: types.CodeType) -> Iterator[str]:
             yield from _globals_read(inner)
 
 
-def _is_installed(module: str, file: str) -> bool:
-    return module.split(".")[0] in sys.stdlib_module_names or "-packages" in file
-
-
 def _is_timed_code(fn: types.FunctionType) -> bool:
     """The learner's own code and the library's kernels count; other packages do not."""
     module = fn.__globals__.get("__name__", "")
     if module.startswith("tutorlib"):
         return module.startswith("tutorlib.kernels") and module not in _UNTIMED
-    return module == "__main__" or not _is_installed(module, fn.__code__.co_filename)
+    return module == "__main__" or not is_installed(module, fn.__code__.co_filename)
 
 
 class _Walk:
@@ -182,6 +178,6 @@ def _member(node: ast.expr, scope: dict[str, Any]) -> Any:
         return scope.get(node.id)
     if isinstance(node, ast.Attribute) and inspect.ismodule(owner := _member(node.value, scope)):
         file = getattr(owner, "__file__", None) or ""
-        if owner.__name__.startswith("tutorlib") or not _is_installed(owner.__name__, file):
+        if owner.__name__.startswith("tutorlib") or not is_installed(owner.__name__, file):
             return getattr(owner, node.attr, None)
     return None

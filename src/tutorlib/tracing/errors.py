@@ -1,10 +1,17 @@
 """What goes wrong in a kernel, in the words of the lessons."""
 
+from typing import TYPE_CHECKING
+
 from tutorlib.models.units import pretty
+
+if TYPE_CHECKING:
+    from tutorlib.tracing.memory import Access
 
 
 class OutOfBounds(IndexError):
     """A kernel was about to touch memory outside the tensor that it was given."""
+
+    access: "Access | None" = None
 
 
 class KernelRuleError(ValueError):

@@ -79,6 +79,7 @@ class Access:
     offsets: np.ndarray
     nbytes: int
     masked_lanes: int
+    tile: tuple[int, ...]
 
 
 class Memory:
@@ -122,7 +123,7 @@ class Memory:
         for slot in slots[:1] if (slots == slots[:1]).all() else np.unique(slots):
             if not 0 <= slot < len(self._slots):
                 raise OutOfBounds(
-                    f"{_who(program)} would {kind} through a pointer that comes from none of the "
+                    f"{who(program)} would {kind} through a pointer that comes from none of the "
                     "kernel's tensor arguments."
                 )
             argument, address, real_address = self._slots[slot]
@@ -133,13 +134,14 @@ class Memory:
             inside = argument.contains(offsets)
             if width > itemsize:
                 inside &= argument.contains((distance + width - 1) // itemsize)
+            nbytes, masked = offsets.size * width, mask.size - active.size
+            access = Access(kind, program, argument, offsets, nbytes, masked, pointers.shape)
             if not inside.all():
-                raise OutOfBounds(_outside(kind, program, argument, offsets[~inside]))
+                raise _outside(access, offsets[~inside])
             if kind != "load":
                 self._written.add(argument.tensor.untyped_storage().data_ptr())
             active[mine] = distance + real_address
-            masked = mask.size - active.size
-            accesses.append(Access(kind, program, argument, offsets, offsets.size * width, masked))
+            accesses.append(access)
         real[mask] = active
         return real, accesses
 
@@ -149,15 +151,17 @@ class Memory:
             original.copy_(copy)
 
 
-def _who(program: tuple[int, ...]) -> str:
+def who(program: tuple[int, ...]) -> str:
     return f"Program {program[0] if len(program) == 1 else program}"
 
 
-def _outside(kind: str, program: tuple[int, ...], argument: Argument, offsets: np.ndarray) -> str:
-    tensor = argument.tensor
-    verb = {"load": "load from", "store": "store to", "atomic": "update"}[kind]
-    return (
-        f"{_who(program)} would {verb} {argument.name} at offset {offsets[0]}, outside that tensor "
+def _outside(access: Access, offsets: np.ndarray) -> OutOfBounds:
+    name, tensor = access.argument.name, access.argument.tensor
+    verb = {"load": "load from", "store": "store to", "atomic": "update"}[access.kind]
+    error = OutOfBounds(
+        f"{who(access.program)} would {verb} {name} at offset {offsets[0]}, outside that tensor "
         f"(shape {tuple(tensor.shape)}, strides {tensor.stride()}). Lanes outside: {offsets.size}. "
         "Check the mask and the strides."
     )
+    error.access = access
+    return error

@@ -25,11 +25,16 @@ class Resources:
     ptx: str = field(default="", repr=False, compare=False)
 
 
-def planned_launch(call: Callable[[], Any], gpu: GPU) -> Launch:
-    """The one launch that `call` would make on `gpu`. Nothing runs."""
+def planned_launches(call: Callable[[], Any], gpu: GPU) -> list[Launch]:
+    """The launches that `call` would make on `gpu`. None of them runs."""
     launches: list[Launch] = []
     with taking_launches(launches.append, Target.of(gpu)):
         call()
+    return launches
+
+
+def planned_launch(call: Callable[[], Any], gpu: GPU) -> Launch:
+    launches = planned_launches(call, gpu)
     if len(launches) != 1:
         raise ValueError(
             f"Expected a function that launches one Triton kernel, saw {len(launches)}."
@@ -37,7 +42,7 @@ def planned_launch(call: Callable[[], Any], gpu: GPU) -> Launch:
     return launches[0]
 
 
-def _compile(launch: Launch, gpu: GPU) -> Resources:
+def resources_of(launch: Launch, gpu: GPU) -> Resources:
     compiled = compile_for(launch, gpu.capability)
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(compiled.asm["cubin"])
@@ -52,6 +57,6 @@ def resources(calls: Iterable[Callable[[], Any]], gpu: GPU) -> list[Resources]:
     """Compile the kernel that each call would launch on `gpu`; several are compiled at once."""
     launches = [planned_launch(call, gpu) for call in calls]
     if len(launches) == 1:
-        return [_compile(launches[0], gpu)]
+        return [resources_of(launches[0], gpu)]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        return list(pool.map(lambda launch: _compile(launch, gpu), launches))
+        return list(pool.map(lambda launch: resources_of(launch, gpu), launches))

@@ -56,46 +56,67 @@ class Trace:
         )
 
 
+def require_launcher(fn: Any, taker: str) -> None:
+    if hasattr(fn, "arg_names"):
+        raise TypeError(
+            f"{taker} takes the function that launches a kernel, not the kernel itself."
+        )
+    if not callable(fn):
+        raise TypeError(
+            f"{taker} takes the function that launches a kernel, without calling it; "
+            f"got {type(fn).__name__}."
+        )
+
+
 def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Trace:
     """Call `fn`, interpreting every Triton kernel that it launches and logging each access.
 
     Raises `OutOfBounds` before an access outside a tensor argument. PyTorch's own operators run
     as usual and are not logged.
     """
-    if hasattr(fn, "arg_names"):
-        raise TypeError("trace takes the function that launches a kernel, not the kernel itself.")
+    require_launcher(fn, "trace")
     launches: list[tuple[Launch, Work]] = []
     with taking_launches(lambda launch: launches.append((launch, interpret(launch))), INTERPRETER):
         result = fn(*args, **kwargs)
     return Trace(result, launches)
 
 
-def _sample(grid: tuple[int, ...], count: int, seconds: float) -> Iterator[tuple[int, ...]]:
-    """Up to `count` programs spread over the grid, and no new one after `seconds`."""
-    total, deadline = math.prod(grid), time.monotonic() + seconds
-    for index in np.random.default_rng(0).choice(total, min(count, total), replace=False):
-        yield tuple(int(i) for i in np.unravel_index(index, grid))
-        if time.monotonic() > deadline:
+def _spread(total: int, count: int, seconds: float) -> Iterator[int]:
+    """The last and first of `total` programs, then up to `count` others until `seconds` pass."""
+    deadline = time.monotonic() + seconds
+    others = np.random.default_rng(0).choice(total, min(count, total), replace=False).tolist()
+    for turn, number in enumerate(dict.fromkeys([total - 1, 0, *others] if total else [])):
+        if turn > 1 and time.monotonic() > deadline:
             return
+        yield number
+
+
+def sample(call: Callable[[], Any], gpu: GPU) -> list[tuple[Launch, Work, float]]:
+    """Trace a few programs of each launch, on tensors that may be meta.
+
+    With each comes the factor that scales its work up to the whole grid.
+    """
+    launches = []
+
+    def add(launch: Launch) -> None:
+        total = math.prod(launch.grid)
+        work = interpret(launch, programs=_spread(total, count=32, seconds=0.3))
+        launches.append((launch, work, total / max(work.finished, 1)))
+
+    with taking_launches(add, Target.of(gpu)):
+        call()
+    return launches
 
 
 def estimate(call: Callable[[], Any], gpu: GPU) -> str | None:
-    """A roofline estimate from a few traced programs, which may work on meta tensors."""
+    """A roofline estimate from a few traced programs."""
     seconds, traffic = 0.0, 0.0
-
-    def add(launch: Launch) -> None:
-        nonlocal seconds, traffic
-        work = interpret(launch, programs=_sample(launch.grid, count=32, seconds=0.3))
-        sampled = len({access.program for access in work.accesses})
-        scale = math.prod(launch.grid) / max(sampled, 1)
+    for _, work, scale in sample(call, gpu):
         nbytes = scale * sum(access.nbytes for access in work.accesses)
         half = any(access.argument.tensor.element_size() == 2 for access in work.accesses)
         dots = roofline(gpu, "fp16" if half else "fp32").time(scale * work.dot_flops, nbytes)
         seconds += max(dots, scale * work.other_flops / gpu.fp32)
         traffic += nbytes
-
-    with taking_launches(add, Target.of(gpu)):
-        call()
     if not traffic:
         return None
     return (

@@ -7,7 +7,7 @@ and `compile_for` compiles one for any GPU. Triton's interpreter works by patchi
 
 import dataclasses
 import inspect
-import itertools
+import math
 import types
 import warnings
 import weakref
@@ -51,6 +51,8 @@ class Work:
     accesses: list[Access] = field(default_factory=list)
     dot_flops: int = 0
     other_flops: int = 0
+    finished: int = 0  # programs
+    helpers: set[types.FunctionType] = field(default_factory=set)  # jit functions that they called
 
 
 def tensors_in(value: Any) -> Iterator[torch.Tensor]:
@@ -137,29 +139,41 @@ def _set(owner: Any, **attributes: Any) -> Iterator[None]:
 
 
 def interpret(
-    launch: Launch, *, log: bool = True, programs: Iterable[tuple[int, ...]] | None = None
+    launch: Launch,
+    *,
+    log: bool = True,
+    programs: Iterable[int] | None = None,
+    work: Work | None = None,
 ) -> Work:
-    """Run the launch's programs, or just `programs`, one after another on the CPU."""
-    memory, work = Memory(), Work()
-    if programs is None:  # axis 0 changes fastest, as on a GPU
-        programs = (p[::-1] for p in itertools.product(*map(range, launch.grid[::-1])))
+    """Run the launch's programs, or just those numbered in `programs`, in turn on the CPU.
+
+    A caller that passes its own `work` keeps what was done before an error.
+    """
+    memory, work = Memory(), work or Work()
     padding = 3 - len(launch.grid)
     try:
-        with _language(), _checked(memory, work, len(launch.grid), log), _arithmetic(work):
+        with _language(work), _checked(memory, work, len(launch.grid), log), _arithmetic(work):
             values = dict(launch.arguments)
             for param in launch.kernel.params:
                 if not param.is_constexpr:
                     values[param.name] = _to_triton(param.name, values[param.name], memory)
             body = _rewritten(launch.kernel.fn)
             _builder.set_grid_dim(*launch.grid, *[1] * padding)
-            for program in programs:
-                _builder.set_grid_idx(*program, *[0] * padding)
+            for number in range(math.prod(launch.grid)) if programs is None else programs:
+                _builder.set_grid_idx(*_position(number, launch.grid), *[0] * padding)
                 body(**values)
+                work.finished += 1
     except Exception as error:
         _explain(error)
         raise
     memory.write_back()
     return work
+
+
+def _position(number: int, grid: tuple[int, ...]) -> Iterator[int]:
+    for size in grid:  # axis 0 changes fastest, as on a GPU
+        number, index = divmod(number, size)
+        yield index
 
 
 def _to_triton(name: str, value: Any, memory: Memory) -> Any:
@@ -197,13 +211,14 @@ def _rewritten(fn: types.FunctionType) -> types.FunctionType:
 
 
 @contextmanager
-def _language() -> Iterator[None]:
+def _language(work: Work) -> Iterator[None]:
     """Make `triton.language` compute with NumPy, as quietly as a GPU treats inf and NaN."""
     bodies: dict[Any, types.FunctionType] = {}
 
     def call(helper: Any, *args: Any, **kwargs: Any) -> Any:
         if helper.fn not in bodies:
             bodies[helper.fn] = _rewritten(helper.fn)
+            work.helpers.add(helper.fn)
         return bodies[helper.fn](*args, **kwargs)
 
     def as_method(helper: Any, tile: Any, owner: Any = None) -> Any:

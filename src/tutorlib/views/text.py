@@ -18,10 +18,14 @@ def note(status: str, message: str, detail: str = "") -> View:
     mark, colour = _MARKS[status]
     return View(
         f'<div style="border-left:4px solid {colour};padding:2px 10px;margin:2px 0;'
-        'line-height:1.5">'
+        'line-height:1.5;white-space:pre-wrap">'
         f"<b>{mark}</b> {escape(message)} <i>{escape(detail)}</i></div>",
         f"{mark} {message} {detail}".strip(),
     )
+
+
+def stacked(*views: View) -> View:
+    return View("".join(view.html for view in views), "\n".join(view.text for view in views))
 
 
 def cell_text(value: Any, unit: str) -> str:

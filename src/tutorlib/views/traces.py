@@ -14,7 +14,7 @@ _REPEATED = "#b9bec5"
 _GAP = 20
 
 
-def _rectangles(marks: np.ndarray) -> Iterator[tuple[int, int, int, int, int]]:
+def rectangles(marks: np.ndarray) -> Iterator[tuple[int, int, int, int, int]]:
     """(row, column, rows, columns, mark) of rectangles that cover the marked elements."""
     changes = np.flatnonzero((marks[1:] != marks[:-1]).any(axis=1)) + 1
     growing: dict[tuple[int, int, int], int] = {}
@@ -40,7 +40,7 @@ def _draw(
     canvas.text(x, y - 10, f"{shape}; {print_.nbytes:,} bytes", size=11, fill=MUTED)
     canvas.rect(x, y, cols * dx, rows * dy, EMPTY)
     # Marks below UNTOUCHED stand for the number of times that an element was touched.
-    pieces = list(_rectangles(np.where(print_.times > 1, -print_.times, print_.first)))
+    pieces = list(rectangles(np.where(print_.times > 1, -print_.times, print_.first)))
     for r, c, h, w, mark in pieces:
         fill = _REPEATED if mark < 0 else TINTS[mark % (2 if by_order else len(TINTS))]
         canvas.rect(x + c * dx, y + r * dy, w * dx, h * dy, fill, "none")

@@ -1,0 +1,1 @@
+"""The exercises of every lesson, their hints and solutions, and the grader."""

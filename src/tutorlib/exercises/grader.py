@@ -1,0 +1,37 @@
+"""`check`, which grades one answer."""
+
+from dataclasses import replace
+from typing import Any
+
+from tutorlib.exercises import catalog, speed
+from tutorlib.exercises.handouts import answer_in, handout
+from tutorlib.exercises.kernel_tasks import KernelTask
+from tutorlib.exercises.verdict import NOT_ATTEMPTED, Verdict
+from tutorlib.measure.device import live_gpu
+from tutorlib.measure.fingerprint import signature
+
+
+def _is_untouched(name: str, answer: Any) -> bool:
+    if answer is None or answer is Ellipsis:
+        return True
+    stub = answer_in(handout(name).stub, name)
+    if not callable(stub) or not callable(answer):
+        return False
+    try:
+        return signature(answer) == signature(stub)
+    except (ValueError, RecursionError):  # its source cannot be read, so it is not a lesson's cell
+        return False
+
+
+def check(name: str, answer: Any, *, seed: int = 0) -> Verdict:
+    """Grade `answer` to the exercise `name`. `seed` chooses the values in a kernel's inputs."""
+    _, task = catalog.find(name)
+    if not isinstance(seed, int) or not 0 <= seed < 2**63:
+        raise ValueError(f"seed must be a whole number from 0 to 2**63 - 1, got {seed!r}.")
+    if _is_untouched(name, answer):
+        return Verdict(name, NOT_ATTEMPTED, f'{task.terms} For help: tutorlib.hint("{name}").')
+    verdict = task.grade(answer, seed)
+    if verdict.passed and isinstance(task, KernelTask) and (gpu := live_gpu()):
+        timing = speed.beside(answer, answer_in(handout(name).code, name), task, gpu)
+        return replace(verdict, detail=f"{verdict.detail}\n{timing}")
+    return verdict

@@ -1,0 +1,116 @@
+"""Exercises whose answer launches a Triton kernel."""
+
+import inspect
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from tutorlib.analysis import faults
+from tutorlib.analysis.findings import Finding
+from tutorlib.exercises import conduct
+from tutorlib.exercises.budgets import Rule
+from tutorlib.exercises.mistakes import Mistake, blamed
+from tutorlib.exercises.runs import Draw, Inputs, Run, shapes_text, widened
+from tutorlib.exercises.verdict import PASSED, Verdict
+from tutorlib.tracing.guard import TimeUp
+from tutorlib.tracing.tracer import require_launcher
+from tutorlib.tracing.watching import watch
+
+SECONDS = 3.5  # of CPU time, for all the inputs together
+# Of the largest value. It admits a rounding to fp16 on the way, and no mistake of the lessons.
+_TOLERANCE = {torch.float32: 1e-3, torch.float16: 2e-3}
+
+
+@dataclass(frozen=True)
+class KernelTask:
+    """`cases` gives the inputs by label, and `timed` gives a large one for the GPU.
+
+    The first case has round sizes. The budget applies to the last, where `unneeded` bytes of the
+    inputs can be left unread. `admits` names the smallest tile within the budget.
+    """
+
+    name: str
+    reference: Callable[..., torch.Tensor]
+    cases: Callable[[Draw], dict[str, Inputs]]
+    timed: Callable[[Draw], Inputs]
+    budget: Sequence[Rule]
+    admits: str
+    mistakes: Sequence[Mistake] = ()
+    unneeded: int = 0
+
+    def named(self, inputs: Inputs) -> dict[str, torch.Tensor]:
+        return dict(zip(inspect.signature(self.reference).parameters, inputs, strict=False))
+
+    @property
+    def terms(self) -> str:
+        *_, inputs = self.cases(Draw(0)).values()
+        rules = "; ".join(rule.statement for rule in self.budget)
+        shapes = shapes_text(self.named(inputs))
+        return f"Budget, for {shapes}: {rules}. Smallest tile that meets it: {self.admits}."
+
+    def grade(self, answer: Any, seed: int) -> Verdict:
+        try:
+            require_launcher(answer, "check")
+        except TypeError as error:
+            return Verdict.failing(self.name, Finding(None, str(error)))
+        runs: list[Run] = []
+        finding = self._run(answer, seed, runs) or self._judge(runs)
+        if finding:
+            return Verdict.failing(self.name, finding)
+        last = runs[-1]
+        least = sum(x.nbytes for x in last.inputs.values()) - self.unneeded
+        least += last.expected.numel() * next(iter(last.inputs.values())).element_size()
+        detail = (
+            f"Right on all {len(runs)} inputs. For {shapes_text(last.inputs)} it asks for "
+            f"{last.asked:,} bytes, {last.asked / least:.2f} times the minimum of {least:,} "
+            "(traced)."
+        )
+        return Verdict(self.name, PASSED, detail)
+
+    def _run(self, answer: Callable[..., Any], seed: int, runs: list[Run]) -> Finding | None:
+        """Fill `runs`, unless the answer breaks down on one of the inputs."""
+        left = SECONDS
+        for label, inputs in self.cases(Draw(seed)).items():
+            named, wide, start = self.named(inputs), widened(inputs), time.thread_time()
+            watched = watch(answer, inputs, seconds=left, strict=True)
+            left -= time.thread_time() - start
+            run, error = Run(label, named, wide, self.reference, watched.trace), watched.error
+            if isinstance(error, TimeUp):
+                error.args = (f"Stopped after {SECONDS:g} s.",)
+            finding = conduct.borrowed(run)
+            if error and not finding:
+                finding = conduct.stopped(run, error, watched.stalled, runs)
+            if finding := finding or conduct.malformed(run):
+                return _on(run, finding)
+            runs.append(run)
+        return None
+
+    def _judge(self, runs: list[Run]) -> Finding | None:
+        for examine in (conduct.touched_inputs, conduct.unstored, conduct.raced):
+            for run in runs:
+                if finding := examine(run):
+                    return _on(run, finding)
+        for count, run in enumerate(runs, 1):
+            tolerance = tolerance_for(*run.inputs.values())
+            if finding := faults.wrong_values(run.result, run.expected, tolerance):
+                if mistake := blamed(self.mistakes, runs[:count], tolerance):
+                    seen = f"{mistake.advice} {finding.seen}"
+                    finding = replace(finding, cause=mistake.cause, seen=seen)
+                right = ", ".join(earlier.label for earlier in runs[: count - 1])
+                return _on(run, finding, f" It was right on: {right}." * bool(right))
+        for rule in self.budget:
+            if finding := rule.broken(runs[-1]):
+                seen = f"The values are right, but it is over budget. {finding.seen}"
+                return replace(finding, seen=f"{seen}\n{self.terms}")
+        return None
+
+
+def tolerance_for(first: torch.Tensor, *_: torch.Tensor) -> float:
+    return _TOLERANCE[first.dtype]
+
+
+def _on(run: Run, finding: Finding, more: str = "") -> Finding:
+    return replace(finding, seen=f"{finding.seen.strip()}\nTried on {run}.{more}")

@@ -1,0 +1,1 @@
+"""For each lesson, what its exercises are graded by (.py) and what learners are shown (.md)."""

@@ -1,0 +1,188 @@
+"""What the attention exercises share: masks, their budgets, and the mistakes made with them."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import torch
+
+from tutorlib.analysis.findings import BLANK, FINE, WORSE, Finding, Map
+from tutorlib.exercises import mistakes
+from tutorlib.exercises.budgets import Rule, at_most_stored
+from tutorlib.exercises.mistakes import Mistake
+from tutorlib.exercises.runs import Run
+from tutorlib.tracing.usage import Usage
+
+_TILES = [16, 32, 64, 128, 256, 512]
+Tensor = torch.Tensor
+
+
+def scores(q: Tensor, k: Tensor) -> Tensor:
+    return q @ k.T * q.shape[1] ** -0.5
+
+
+def scale_mistakes(reference: Callable[..., Tensor]) -> list[Mistake]:
+    def scaled(power: float) -> Callable[..., list[Tensor]]:
+        return lambda q, *rest: [reference(q * q.shape[1] ** power, *rest)]
+
+    advice = "Each score must be multiplied by d ** -0.5, once."
+    return [
+        Mistake("scale forgotten", advice, scaled(0.5)),
+        Mistake("scale applied twice, or 1 / d used", advice, scaled(-0.5)),
+        Mistake("divided by the scale", advice, scaled(1)),
+    ]
+
+
+def scores_not_stored(most: int) -> Rule:
+    rule = at_most_stored(most)
+
+    def broken(run: Run) -> Finding | None:
+        finding, n = rule.broken(run), len(run.inputs["q"])
+        spare = sum(use.stores.nbytes for use in run.uses if use.role in ("temporary", "unread"))
+        if finding and spare >= n * n:  # half of the matrix in fp16
+            return replace(finding, cause="scores written to memory")
+        return finding
+
+    return Rule(rule.statement, broken)
+
+
+def _rows_loaded(use: Usage, by: np.ndarray) -> dict[int, np.ndarray]:
+    """The rows of an input that are loaded, for each distinct number in `by`."""
+    rows = use.loads.places // use.loads.width // use.tensor.shape[1]
+    numbers, starts = np.unique(by, return_index=True)  # a trace is in order already
+    return dict(zip(numbers.tolist(), map(np.unique, np.split(rows, starts[1:])), strict=False))
+
+
+@dataclass(frozen=True)
+class Mask:
+    """Query i sees every key; or, if `causal`, the last `window` of keys 0 to i + `ahead`."""
+
+    causal: bool = False
+    window: float = math.inf
+    ahead: int = 0
+
+    def visible(self, n: int, device: torch.device | str = "cpu") -> Tensor:
+        position = torch.arange(n, device=device)
+        behind = position[:, None] - position[None, :]
+        return (behind >= -self.ahead) & (behind < self.window) | (not self.causal)
+
+    def scores(self, q: Tensor, k: Tensor) -> Tensor:
+        return scores(q, k).masked_fill(~self.visible(len(q), q.device), -torch.inf)
+
+    def attend(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        return self.scores(q, k).softmax(1) @ v
+
+    def skipping(self) -> Rule:
+        return Rule("no tile of k or v loaded by a program that can see none of it", self._unseen)
+
+    def _unseen(self, run: Run) -> Finding | None:
+        q, n = run.use("q"), len(run.inputs["q"])
+        if q is None:
+            return None
+        queries, visible = _rows_loaded(q, q.loads.program), self.visible(n).numpy()
+        marks, wasted = np.full((n, n), BLANK), 0
+        for use in filter(None, map(run.use, "kv")):
+            programs = dict(zip(use.loads.access.tolist(), use.loads.program.tolist(), strict=True))
+            for access, keys in _rows_loaded(use, use.loads.access).items():
+                tile = np.ix_(queries.get(programs[access], np.arange(n)), keys)
+                hidden = not visible[tile].any()
+                marks[tile] = np.maximum(marks[tile], WORSE if hidden else FINE)
+                wasted += hidden * keys.size * use.tensor[0].nbytes
+        if not wasted:
+            return None
+        seen = (
+            f"It loads {wasted:,} bytes of keys and values in tiles that the mask hides from all "
+            "of a program's queries. Let the loop cover only the keys that they can see."
+        )
+        key = {BLANK: "skipped", FINE: "needed", WORSE: "loaded, and wholly masked"}
+        picture = Map("The tiles of scores that are visited", marks, key, "key", "query")
+        return Finding("masked tiles not skipped", seen, picture)
+
+    def _online(self, q: Tensor, k: Tensor, v: Tensor, **flaws: bool) -> Iterator[Tensor]:
+        for tile in _TILES:
+            masked = self.scores(q, k)
+            _, total, acc = mistakes.online(masked, lambda p, part: p @ v[part], tile, **flaws)
+            yield acc / total
+
+    def _zero_scores(self, q: Tensor, k: Tensor, v: Tensor) -> Iterator[Tensor]:
+        """Keys past the end, or hidden keys in the tiles that are visited, score 0."""
+        position = torch.arange(len(q))
+        for tile in _TILES:
+            zeroed = mistakes.padded(self.scores(q, k).nan_to_num(neginf=0), tile)
+            values = mistakes.padded(v.T, tile).T
+            yield zeroed.softmax(1) @ values
+            for height in _TILES * self.causal:
+                stop = ((position // height + 1) * height + tile - 1) // tile * tile
+                beyond = torch.arange(zeroed.shape[1]) >= stop[:, None]
+                yield zeroed.masked_fill(beyond, -torch.inf).softmax(1) @ values
+
+    def _unshifted(self, q: Tensor, k: Tensor, v: Tensor) -> Iterator[Tensor]:
+        p = self.scores(q, k).float().exp()
+        yield p @ v.float() / p.sum(1, True)
+
+    def _undivided(self, q: Tensor, k: Tensor, v: Tensor) -> Iterator[Tensor]:
+        masked = self.scores(q, k)
+        yield (masked - masked.amax(1, True)).exp() @ v
+
+    def _blind_first_tile(self, q: Tensor, k: Tensor, v: Tensor) -> Iterator[Tensor]:
+        """NaN for each query that sees nothing of its program's first tile of keys."""
+        position = torch.arange(len(q))
+        for height in _TILES:
+            first = (position // height * height - self.window + 1).clamp(min=0)
+            for tile in _TILES:
+                for start in (first, first // tile * tile, 0 * first):
+                    blind = position - self.window + 1 >= start + tile
+                    yield self.attend(q, k, v).masked_fill(blind[:, None], torch.nan)
+
+    def _others(self, *masks: "Mask") -> Callable[..., list[Tensor]]:
+        return lambda *inputs: [mask.attend(*inputs) for mask in masks]
+
+    def mistakes(self) -> list[Mistake]:
+        acc, total = mistakes.ACC_NOT_RESCALED, mistakes.SUM_NOT_RESCALED
+        found = [
+            *scale_mistakes(self.attend),
+            Mistake(*acc, partial(self._online, rescale_acc=False)),
+            Mistake(*total, partial(self._online, rescale_total=False)),
+            Mistake(*acc, partial(self._online, rescale_acc=False, rescale_total=False)),
+            Mistake(
+                mistakes.ZERO_PADDING[0],
+                "Keys that should not count have a score of 0, and so a weight of exp(0). Set "
+                "their scores to minus infinity.",
+                self._zero_scores,
+            ),
+            Mistake(*mistakes.NOT_SUBTRACTED, self._unshifted),
+            Mistake(*mistakes.NOT_DIVIDED, self._undivided),
+            Mistake(
+                "exp2 without its factor",
+                "exp(x) is exp2(x * 1.4427).",
+                lambda q, k, v: [self.attend(q * math.log(2), k, v)],
+            ),
+        ]
+        if self.causal:
+            shifted = self._others(replace(self, ahead=-1), replace(self, ahead=1))
+            found += [
+                Mistake(
+                    "causal mask off by one", "Query i sees keys 0 to i.", shifted, blurred=True
+                ),
+                Mistake("no causal mask", "Every query sees every key.", self._others(Mask())),
+            ]
+        if self.window < math.inf:
+            resized = (replace(self, window=self.window + off) for off in (-1, 1))
+            found += [
+                Mistake(
+                    "window off by one",
+                    f"A query sees {self.window} keys, and its own is one of them.",
+                    self._others(*resized),
+                    blurred=True,
+                ),
+                Mistake("no window", "This is causal attention.", self._others(Mask(True))),
+                Mistake(
+                    "a first tile that is wholly masked",
+                    "For some queries the maximum is still minus infinity after one tile, and "
+                    "infinity minus infinity is NaN.",
+                    self._blind_first_tile,
+                ),
+            ]
+        return found

@@ -1,0 +1,169 @@
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from tutorlib.analysis.findings import BLANK, FINE, WORSE, Finding, Map
+from tutorlib.exercises.budgets import COALESCED, Rule, at_most_bytes
+from tutorlib.exercises.estimates import Estimate
+from tutorlib.exercises.kernel_tasks import KernelTask
+from tutorlib.exercises.mistakes import (
+    NOT_DIVIDED,
+    NOT_SUBTRACTED,
+    TILES,
+    ZERO_IN_MAXIMUM,
+    ZERO_PADDING,
+    Mistake,
+    padded,
+)
+from tutorlib.exercises.runs import Draw, Inputs, Run
+from tutorlib.exercises.sets.shapes import COLS, RAGGED, ROUND, ROW_BYTES, ROWS, score_rows
+
+_SHARES = [0.55, 0.1, 1.0, 0.0]  # of each row that is real
+_EPS = 1e-6
+
+
+def _softmax(x: torch.Tensor) -> torch.Tensor:
+    return x.softmax(1)
+
+
+def _shifted(x: torch.Tensor, by: torch.Tensor | float) -> torch.Tensor:
+    """Softmax in fp32, with `by` subtracted in place of the maximum."""
+    p = (x - by).float().exp()
+    return p / p.sum(1, keepdim=True)
+
+
+def _zero_padded(x: torch.Tensor) -> Iterator[torch.Tensor]:
+    return (padded(x, tile).softmax(1)[:, : x.shape[1]] for tile in TILES)
+
+
+def _tile_by_tile(x: torch.Tensor) -> Iterator[torch.Tensor]:
+    for tile in TILES:
+        yield (
+            padded(x, tile, -torch.inf)
+            .view(len(x), -1, tile)
+            .softmax(2)
+            .flatten(1)[:, : x.shape[1]]
+        )
+
+
+def _lengths(rows: int, cols: int) -> torch.Tensor:
+    return torch.tensor([max(round(_SHARES[row % ROWS] * cols), 1) for row in range(rows)]).int()
+
+
+def _hidden(x: torch.Tensor, lengths: torch.Tensor, value: float = -torch.inf) -> torch.Tensor:
+    return x.masked_fill(torch.arange(x.shape[1], device=x.device) >= lengths[:, None], value)
+
+
+def _padded_softmax(x: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
+    return _hidden(x, lengths).softmax(1)
+
+
+def _padding_read(run: Run) -> Finding | None:
+    use = run.use("x")
+    if use is None:
+        return None
+    read = use.loads.times(use.tensor) > 0
+    surplus = read & (np.arange(COLS) >= run.inputs["lengths"].numpy()[:, None] + 15)
+    if not surplus.any():
+        return None
+    marks = np.select([surplus, read], [WORSE, FINE], BLANK)
+    key = {BLANK: "not read", FINE: "read", WORSE: "padding, read and thrown away"}
+    seen = f"It loads {4 * surplus.sum():,} bytes of padding. Put the length in the load's mask."
+    return Finding("masked loads not skipped", seen, Map("What is read of x", marks, key))
+
+
+def _rms_norm(x: torch.Tensor) -> torch.Tensor:
+    return x / (x.square().mean(1, keepdim=True) + _EPS).sqrt()
+
+
+def _norm_cases(draw: Draw) -> dict[str, Inputs]:
+    return {
+        ROUND: (draw(2, 1024),),
+        RAGGED: (draw(7, 50),),
+        "tiny values": (1e-3 * draw(3, 64),),
+        "long rows": (draw(ROWS, COLS),),
+    }
+
+
+# The quarter to spare admits a kernel that clamps its offsets in place of masking them.
+_ONE_PASS = [at_most_bytes(2 * ROW_BYTES * 5 // 4), COALESCED]
+
+TASKS = [
+    KernelTask(
+        "softmax",
+        _softmax,
+        lambda draw: {label: (x,) for label, x in score_rows(draw).items()},
+        lambda draw: (draw(4096, 4096),),
+        _ONE_PASS,
+        "one whole row",
+        [
+            Mistake(*ZERO_PADDING, _zero_padded),
+            Mistake(*NOT_SUBTRACTED, lambda x: [_shifted(x, 0.0)]),
+            Mistake(*ZERO_IN_MAXIMUM, lambda x: [_shifted(x, x.amax(1, True).clamp(min=0))]),
+            Mistake(*NOT_DIVIDED, lambda x: [(x - x.amax(1, True)).exp(), x.exp()]),
+            Mistake(
+                "each tile normalised alone",
+                "The weights add up to one in each tile, and not in each row.",
+                _tile_by_tile,
+            ),
+        ],
+    ),
+    Estimate(
+        "fusion_gain",
+        (2 + 3 + 2) / 3,
+        "times",
+        {
+            (2 + 3 + 2) / 2: ("an input forgotten", "The fused kernel still reads both matrices."),
+            6 / 2: ("three operators, six trips", "One of these operators reads two matrices."),
+            6 / 3: ("a read not counted", "The addition reads two matrices, and writes one."),
+        },
+    ),
+    KernelTask(
+        "rms_norm",
+        _rms_norm,
+        _norm_cases,
+        lambda draw: (draw(4096, 4096),),
+        _ONE_PASS,
+        "one whole row",
+        [
+            Mistake(
+                "masked lanes counted in the mean",
+                "The sum of squares must be divided by the row's length, not the tile's.",
+                lambda x: (_rms_norm(padded(x, tile))[:, : x.shape[1]] for tile in TILES),
+            ),
+            Mistake(
+                "1e-6 forgotten",
+                "It matters only when a whole row is tiny, and then it prevents 0 / 0.",
+                lambda x: [x / x.square().mean(1, True).sqrt()],
+            ),
+        ],
+    ),
+    KernelTask(
+        "padded_softmax",
+        _padded_softmax,
+        lambda draw: {label: (x, _lengths(*x.shape)) for label, x in score_rows(draw).items()},
+        lambda draw: (draw(4096, 4096), _lengths(4096, 4096).to(draw.device)),
+        [
+            Rule("nothing read from 16 or more places past a row's last score", _padding_read),
+            at_most_bytes(ROW_BYTES + 4 * int((_lengths(ROWS, COLS) + 17).sum())),
+            COALESCED,
+        ],
+        "one whole row",
+        [
+            Mistake(
+                "lengths ignored",
+                "This is the softmax of the whole row.",
+                lambda x, lengths: [x.softmax(1)],
+            ),
+            Mistake(*ZERO_PADDING, lambda x, lengths: _zero_padded(_hidden(x, lengths, 0.0))),
+            Mistake(*NOT_SUBTRACTED, lambda x, lengths: [_shifted(_hidden(x, lengths), 0.0)]),
+            Mistake(
+                "mask off by one",
+                "A row of length 5 has columns 0 to 4.",
+                lambda x, lengths: (_padded_softmax(x, lengths + off) for off in (-1, 1)),
+            ),
+        ],
+        unneeded=ROW_BYTES - 4 * int(_lengths(ROWS, COLS).sum()),
+    ),
+]

@@ -1,0 +1,151 @@
+import math
+from collections.abc import Iterator
+
+import torch
+
+from tutorlib.exercises.budgets import COALESCED, at_most_bytes, tiles_of_at_most
+from tutorlib.exercises.estimates import Estimate
+from tutorlib.exercises.kernel_tasks import KernelTask
+from tutorlib.exercises.mistakes import (
+    ACC_NOT_RESCALED,
+    NOT_ADDED_BACK,
+    NOT_DIVIDED,
+    NOT_SUBTRACTED,
+    SUM_NOT_RESCALED,
+    TILES,
+    ZERO_IN_MAXIMUM,
+    ZERO_PADDING,
+    Mistake,
+    logsumexp_mistakes,
+    online,
+    padded,
+)
+from tutorlib.exercises.runs import Draw, Inputs
+from tutorlib.exercises.sets.shapes import (
+    LARGE,
+    RAGGED,
+    ROUND,
+    ROW_BYTES,
+    ROWS,
+    SEVERAL,
+    VECTOR,
+    score_rows,
+)
+
+_SHORT_TILES = tiles_of_at_most(256, "x", axis=1)
+
+
+def _logsumexp(x: torch.Tensor) -> torch.Tensor:
+    return x.logsumexp(1)
+
+
+def _softplus(x: torch.Tensor) -> torch.Tensor:
+    return torch.logaddexp(x, torch.zeros_like(x))
+
+
+def _softplus_cases(draw: Draw) -> dict[str, Inputs]:
+    cases = {
+        ROUND: draw(2048),
+        RAGGED: draw(37),
+        "values up to 80": torch.linspace(-80, 80, 161) + draw(161) / 100,
+        LARGE: torch.linspace(-300, 300, 101) + draw(101) / 100,
+        SEVERAL: draw(VECTOR),
+    }
+    return {label: (x.half(),) for label, x in cases.items()}
+
+
+def _weighted_mean(x: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+    return (x.softmax(1) * v).sum(1)
+
+
+def _mean_cases(draw: Draw) -> dict[str, Inputs]:
+    return {label: (x, draw(*x.shape) + 2) for label, x in score_rows(draw).items()}
+
+
+def _online_mean(x: torch.Tensor, v: torch.Tensor, **flaws: bool) -> Iterator[torch.Tensor]:
+    for tile in TILES:
+        _, total, acc = online(x, lambda p, part: (p * v[:, part]).sum(1, True), tile, **flaws)
+        yield (acc / total)[:, 0]
+
+
+def _mean_shifted(x: torch.Tensor, v: torch.Tensor, by: torch.Tensor | float) -> torch.Tensor:
+    p = (x - by).float().exp()
+    return (p * v).sum(1) / p.sum(1)
+
+
+TASKS = [
+    Estimate(
+        "rescale",
+        40 * math.exp(3 - 5) + 1 + math.exp(-1),
+        "",
+        {
+            40 + 1 + math.exp(-1): ("sum not rescaled", "The 40 was added up with 3 subtracted."),
+            40 * math.exp(2) + 1 + math.exp(-1): (
+                "factor upside down",
+                "A higher maximum makes the old terms smaller.",
+            ),
+            40 + math.exp(2) + math.exp(1): (
+                "maximum not raised",
+                "The new tile holds a larger value, which becomes the maximum.",
+            ),
+            40 * math.exp(-2): ("new tile not added", "That is the old sum, rescaled."),
+        },
+        within=0.01,
+    ),
+    KernelTask(
+        "logsumexp",
+        _logsumexp,
+        lambda draw: {label: (x,) for label, x in score_rows(draw).items()},
+        lambda draw: (draw(4096, 4096),),
+        [at_most_bytes(ROW_BYTES + 4 * ROWS), COALESCED, _SHORT_TILES],
+        "8 columns",
+        logsumexp_mistakes(lambda x: x),
+    ),
+    KernelTask(
+        "softplus",
+        _softplus,
+        _softplus_cases,
+        lambda draw: (draw(2**24).half(),),
+        [at_most_bytes(2 * 2 * VECTOR), COALESCED],
+        "8 elements",
+        [
+            Mistake(
+                "fp16 overflows",
+                "It breaks from 11.09 up, which is where exp no longer fits in fp16.",
+                lambda x: [x.exp().half().double().log1p()],
+            ),
+            Mistake(
+                NOT_SUBTRACTED[0],
+                "It breaks from 88.7 up, where exp overflows even fp32. Softplus is the "
+                "log-sum-exp of two numbers.",
+                lambda x: [x.float().exp().log1p()],
+            ),
+            Mistake(*NOT_ADDED_BACK, lambda x: [_softplus(x) - x.clamp(min=0)]),
+        ],
+    ),
+    KernelTask(
+        "weighted_mean",
+        _weighted_mean,
+        _mean_cases,
+        lambda draw: (draw(4096, 4096), draw(4096, 4096) + 2),
+        [at_most_bytes(2 * ROW_BYTES + 4 * ROWS), COALESCED, _SHORT_TILES],
+        "8 columns",
+        [
+            Mistake(*ACC_NOT_RESCALED, lambda x, v: _online_mean(x, v, rescale_acc=False)),
+            Mistake(*SUM_NOT_RESCALED, lambda x, v: _online_mean(x, v, rescale_total=False)),
+            Mistake(
+                *ACC_NOT_RESCALED,
+                lambda x, v: _online_mean(x, v, rescale_acc=False, rescale_total=False),
+            ),
+            Mistake(
+                *ZERO_PADDING,
+                lambda x, v: (_weighted_mean(padded(x, tile), padded(v, tile)) for tile in TILES),
+            ),
+            Mistake(*NOT_SUBTRACTED, lambda x, v: [_mean_shifted(x, v, 0.0)]),
+            Mistake(
+                *ZERO_IN_MAXIMUM, lambda x, v: [_mean_shifted(x, v, x.amax(1, True).clamp(min=0))]
+            ),
+            Mistake(*NOT_DIVIDED, lambda x, v: [((x - x.amax(1, True)).exp() * v).sum(1)]),
+        ],
+    ),
+]

@@ -1,0 +1,141 @@
+from collections.abc import Iterator
+
+import torch
+
+from tutorlib.exercises.budgets import COALESCED, at_most_bytes, at_most_stored
+from tutorlib.exercises.estimates import Estimate
+from tutorlib.exercises.kernel_tasks import KernelTask
+from tutorlib.exercises.mistakes import TILES, Mistake
+from tutorlib.exercises.runs import Draw, Inputs
+from tutorlib.exercises.sets.shapes import RAGGED, ROUND, SEVERAL
+from tutorlib.models import matmul_traffic, occupancy
+from tutorlib.models.units import KIB, MIB
+
+_M, _N, _K = 90, 107, 139
+_SIZES = {ROUND: (32, 64, 128), RAGGED: (37, 21, 50), "one row": (1, 19, 5), SEVERAL: (_M, _N, _K)}
+
+
+def _tiled(m: int, n: int, k: int, tile: int) -> int:
+    return matmul_traffic(m, n, k, block_m=tile, block_n=tile, itemsize=4).total
+
+
+def _matmul(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    return a @ b
+
+
+def _last_slab(a: torch.Tensor, b: torch.Tensor) -> Iterator[torch.Tensor]:
+    starts = {(len(b) - 1) // tile * tile for tile in TILES}
+    return (a[:, start:] @ b[start:] for start in starts)
+
+
+def _whole_slabs(a: torch.Tensor, b: torch.Tensor) -> Iterator[torch.Tensor]:
+    return (a[:, :stop] @ b[:stop] for stop in {len(b) // tile * tile for tile in TILES})
+
+
+_LAST_SLAB = "accumulator overwritten", "Only the last slab counts. Add each product to the rest."
+_WHOLE_SLABS = "last slab dropped", "The loop stops before the part of K that fills no whole slab."
+
+
+def _linear_relu(x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
+    return (x @ w.T + bias).relu()
+
+
+def _linear_cases(draw: Draw) -> dict[str, Inputs]:
+    return {label: (draw(m, k), draw(n, k), 3 * draw(n)) for label, (m, n, k) in _SIZES.items()}
+
+
+def _relu_each_slab(x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor) -> Iterator[torch.Tensor]:
+    for tile in TILES:
+        for first in (bias, 0 * bias):
+            acc = first
+            for a, b in zip(x.split(tile, 1), w.split(tile, 1), strict=True):
+                acc = (acc + a @ b.T).relu()
+            yield (acc + bias - first).relu()
+
+
+def _gram(x: torch.Tensor) -> torch.Tensor:
+    return x.T @ x
+
+
+TASKS = [
+    Estimate(
+        "matmul_loads",
+        matmul_traffic(2048, 2048, 2048, block_m=128, block_n=64).loaded / MIB,
+        "MiB",
+        {
+            2 * 2 * 2048**2 / MIB: (
+                "each input read once",
+                "Every tile of C loads its own strips.",
+            ),
+            2048**3 * (1 / 128 + 1 / 64) / MIB: ("elements taken for bytes", "Each is 2 bytes."),
+            2 * 2048**3 * 2 / 128 / MIB: ("square tile assumed", "A is read once for 64 columns."),
+            2 * 2048**3 * 2 / 64 / MIB: ("square tile assumed", "B is read once for 128 rows."),
+        },
+    ),
+    KernelTask(
+        "matmul",
+        _matmul,
+        lambda draw: {label: (draw(m, k), draw(k, n)) for label, (m, n, k) in _SIZES.items()},
+        lambda draw: draw.several(2, 2048, 2048),
+        # Whole tiles, for a kernel that wraps its offsets round in place of masking them.
+        [at_most_bytes(_tiled(96, 112, 144, 16)), COALESCED],
+        "16 × 16, with slabs 16 deep",
+        [Mistake(*_LAST_SLAB, _last_slab), Mistake(*_WHOLE_SLABS, _whole_slabs)],
+    ),
+    Estimate(
+        "blocks_an_sm",
+        occupancy("H100", warps=4, registers=120, shared=3 * (128 + 64) * 64 * 2).blocks,
+        "blocks",
+        {
+            65_536 // (128 * 120): ("shared memory not counted", "The registers do allow 4."),
+            228 * KIB // ((128 + 64) * 64 * 2): ("one stage counted", "There are three stages."),
+            64 // 4: ("only warps counted", "Registers and shared memory run out sooner."),
+        },
+        within=0,
+    ),
+    KernelTask(
+        "linear_relu",
+        _linear_relu,
+        _linear_cases,
+        lambda draw: (draw(2048, 2048), draw(2048, 2048), draw(2048)),
+        [at_most_stored(4 * _M * _N), at_most_bytes(_tiled(96, 112, 144, 16)), COALESCED],
+        "16 × 16, with slabs 16 deep",
+        [
+            Mistake(
+                "ReLU forgotten", "Negative values remain.", lambda x, w, bias: [x @ w.T + bias]
+            ),
+            Mistake(
+                "bias forgotten, or added after the ReLU",
+                "The ReLU comes last.",
+                lambda x, w, bias: [(x @ w.T).relu(), (x @ w.T).relu() + bias],
+            ),
+            Mistake(
+                "ReLU inside the loop",
+                "A partial sum may be negative and still end up positive. Wait for the whole sum.",
+                _relu_each_slab,
+            ),
+            Mistake(
+                "bias added inside the loop",
+                "It is added once for every slab.",
+                lambda x, w, bias: (_linear_relu(x, w, -(-x.shape[1] // t) * bias) for t in TILES),
+            ),
+            Mistake(
+                "weights not transposed",
+                "w is N × K, so its element [n, k] is at n * K + k.",
+                lambda x, w, bias: [(x @ w.reshape(w.T.shape) + bias).relu()],
+            ),
+        ],
+    ),
+    KernelTask(
+        "gram",
+        _gram,
+        lambda draw: {label: (draw(k, m),) for label, (m, _, k) in _SIZES.items()},
+        lambda draw: (draw(2048, 2048),),
+        [at_most_bytes(_tiled(96, 96, 144, 32)), COALESCED],
+        "32 × 32, with slabs 16 deep",
+        [
+            Mistake(*_LAST_SLAB, lambda x: _last_slab(x.T, x)),
+            Mistake(*_WHOLE_SLABS, lambda x: _whole_slabs(x.T, x)),
+        ],
+    ),
+]

@@ -1,0 +1,102 @@
+"""Running someone else's code: stopping it when it takes too long, and saying where it failed."""
+
+import linecache
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+from tutorlib.tracing.errors import KernelRuleError, OutOfBounds
+
+_TICK = 0.02
+_LONGEST_MESSAGE = 400
+
+
+class TimeUp(BaseException):
+    """Raised inside code that outlasts `time_limit`. `except Exception` does not catch it."""
+
+
+class Refused(RuntimeError):
+    """The code did something that is not allowed here."""
+
+
+FAILURES = (Exception, SystemExit, TimeUp)
+
+
+def is_installed(module: str, file: str) -> bool:
+    return module.split(".")[0] in sys.stdlib_module_names or "-packages" in file
+
+
+def _module(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__", ""))
+
+
+def _is_theirs(frame: FrameType) -> bool:
+    module = _module(frame)
+    if module.split(".")[0] == "tutorlib":
+        return False
+    return module == "__main__" or not is_installed(module, frame.f_code.co_filename)
+
+
+def _may_interrupt(frame: FrameType | None, owner: FrameType) -> bool:
+    """Not while a context manager patches or restores something, nor halfway through an import."""
+    while frame is not None and frame is not owner:
+        if _is_theirs(frame):
+            return True
+        if _module(frame).split(".")[0] in ("contextlib", "importlib"):
+            return False
+        frame = frame.f_back
+    return frame is owner
+
+
+@contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    """Raise `TimeUp` after this much CPU time, so that a busy machine changes no outcome.
+
+    Code that sleeps is stopped by the clock instead. Only the main thread can be stopped.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    owner = sys._getframe(2)  # past contextlib, the frame of the `with`
+    started, had_used = time.monotonic(), time.thread_time()
+
+    def tick(_: int, frame: FrameType | None) -> None:
+        passed, used = time.monotonic() - started, time.thread_time() - had_used
+        asleep = passed > seconds and used < passed / 10
+        if (used > seconds or asleep) and frame is not owner and _may_interrupt(frame, owner):
+            raise TimeUp(f"Stopped after {seconds:g} s.")
+
+    handler = signal.signal(signal.SIGALRM, tick)
+    timer = signal.setitimer(signal.ITIMER_REAL, _TICK, _TICK)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, *timer)
+        signal.signal(signal.SIGALRM, signal.SIG_DFL if handler is None else handler)
+
+
+def their_line(error: BaseException | None) -> str:
+    """The last line of the user's own code that `error` passed through, as a sentence."""
+    found = ""
+    while error is not None:
+        for frame, number in traceback.walk_tb(error.__traceback__):
+            if _is_theirs(frame):
+                text = linecache.getline(frame.f_code.co_filename, number, frame.f_globals).strip()
+                found = f"In {frame.f_code.co_name}, line {number}: {text}".removesuffix(": ")
+        error = error.__cause__
+    return found
+
+
+def described(error: BaseException) -> str:
+    """A line or two in place of a traceback."""
+    said = str(getattr(error, "error_message", None) or error).strip()
+    if len(said) > _LONGEST_MESSAGE:
+        said = said[:_LONGEST_MESSAGE] + "…"
+    if not isinstance(error, KernelRuleError | OutOfBounds | Refused | TimeUp):
+        said = f"{type(error).__name__}: {said}".removesuffix(": ")
+    return f"{said}\n{their_line(error)}".strip()

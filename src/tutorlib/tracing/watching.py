@@ -1,0 +1,112 @@
+"""A trace of code that may fail, run for ever, or leave its work to PyTorch."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from tutorlib.tracing.guard import FAILURES, Refused, time_limit
+from tutorlib.tracing.routing import INTERPRETER, taking_launches
+from tutorlib.tracing.tracer import Trace
+from tutorlib.tracing.triton_adapter import Launch, Work, interpret
+
+_ALLOCATORS = ("empty", "zeros", "ones", "full", "scalar_tensor")
+_HARMLESS = ("zero_", "fill_.Scalar", "_unsafe_view")
+_READERS = ("numpy", "tolist", "item", "__array__", "__dlpack__")
+_LARGEST_ALLOCATION = 2**26  # elements
+_RULE = "In an answer PyTorch may only allocate and make views, and Triton does the work."
+
+
+@dataclass(frozen=True, eq=False)
+class Watched:
+    """The `trace` as far as it got, what stopped it, and the `operators` that PyTorch computed.
+
+    `stalled` is the seconds from the start of the last program, or of the call, to the end.
+    """
+
+    trace: Trace
+    error: BaseException | None
+    operators: list[str]
+    stalled: float
+
+
+class _Operators(TorchDispatchMode):
+    def __init__(self, strict: bool) -> None:
+        super().__init__()
+        self.strict, self.paused = strict, False
+        self.computed: list[str] = []
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or the first operator would spend seconds importing it
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = op.__name__.split(".")[0], kwargs or {}
+        is_view = op.is_view or torch.Tag.inplace_view in op.tags
+        if self.paused or is_view or name in _HARMLESS or op.__name__ in _HARMLESS:
+            return op(*args, **kwargs)
+        if name.removeprefix("new_").startswith(_ALLOCATORS):
+            return _allocate(op, args, kwargs) if self.strict else op(*args, **kwargs)
+        if self.strict:
+            copies = name in ("clone", "_to_copy", "copy_")
+            why = " A copy, as by .contiguous() or .to(), is a trip to memory too." * copies
+            raise Refused(f"This asks PyTorch to compute `{name.strip('_')}`. {_RULE}{why}")
+        self.computed.append(name.strip("_"))
+        return op(*args, **kwargs)
+
+
+def _allocate(op: Any, args: Any, kwargs: Any) -> torch.Tensor:
+    shape = next((arg for arg in args if isinstance(arg, list | tuple)), ())
+    if math.prod(shape) > _LARGEST_ALLOCATION:
+        raise Refused(f"This allocates a tensor of shape {tuple(shape)}, far more than is needed.")
+    tensor: torch.Tensor = op(*args, **kwargs)
+    if "empty" in op.__name__ and tensor.is_floating_point():
+        tensor.fill_(math.nan)  # so that relying on leftovers fails every time
+    return tensor
+
+
+class _NoReading(TorchFunctionMode):
+    def __init__(self, operators: _Operators) -> None:
+        self.operators = operators
+
+    def __torch_function__(self, fn: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not self.operators.paused and getattr(fn, "__name__", "") in _READERS:
+            raise Refused(f"This reads a tensor's values with `{fn.__name__}`. {_RULE}")
+        return fn(*args, **(kwargs or {}))
+
+
+def watch(
+    fn: Callable[..., Any], inputs: Sequence[Any], *, seconds: float, strict: bool
+) -> Watched:
+    """Trace `fn(*inputs)` for at most `seconds`. With `strict`, PyTorch may compute nothing."""
+    launches: list[tuple[Launch, Work]] = []
+    operators = _Operators(strict)
+    started = time.monotonic()
+
+    def programs(launch: Launch) -> Iterator[int]:
+        nonlocal started
+        for number in range(math.prod(launch.grid)):
+            started = time.monotonic()
+            yield number
+
+    def run(launch: Launch) -> None:
+        launches.append((launch, Work()))
+        operators.paused = True  # the interpreter uses PyTorch itself
+        try:
+            interpret(launch, programs=programs(launch), work=launches[-1][1])
+        finally:
+            operators.paused = False
+
+    reading = _NoReading(operators) if strict else nullcontext()
+    try:
+        with taking_launches(run, INTERPRETER), operators, reading, time_limit(seconds):
+            result = fn(*inputs)
+    except FAILURES as error:
+        return Watched(Trace(None, launches), error, operators.computed, time.monotonic() - started)
+    return Watched(Trace(result, launches), None, operators.computed, time.monotonic() - started)

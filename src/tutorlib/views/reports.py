@@ -1,0 +1,58 @@
+"""The page that `tutorlib.report` shows."""
+
+from typing import TYPE_CHECKING, Any
+
+from tutorlib.tracing.usage import Usage
+from tutorlib.views import charts, maps
+from tutorlib.views.base import View
+from tutorlib.views.text import note, stacked, table
+
+if TYPE_CHECKING:
+    from tutorlib.analysis.kernel_report import Report
+
+
+def _row(use: Usage) -> dict[str, Any]:
+    loads, moved = use.loads, use.loads.sector_bytes + use.stores.sector_bytes
+    return {
+        "role": use.role.replace("unread", "output"),
+        "asked for [B]": use.asked,
+        "needed [B]": use.needed,
+        "each element read [×]": loads.nbytes / loads.distinct_bytes if loads.nbytes else "–",
+        "sector use [%]": min(use.asked / moved, 1.0) if moved else "–",
+    }
+
+
+def report(found: "Report", *, pictures: bool = True) -> View:
+    parts = [note("info", line) for line in found.notes]
+    if found.uses:
+        rows: dict[str, dict[str, Any]] = {}
+        for number, use in enumerate(found.uses, 1):
+            rows[f"{use.name} ({number})" if use.name in rows else use.name] = _row(use)
+        rows["in all"] = {
+            "asked for [B]": found.bytes_asked,
+            "needed [B]": found.bytes_needed,
+            "sector use [%]": found.sector_use or "–",
+        }
+        parts.append(table(rows, "argument", source="traced"))
+    if found.resources:
+        rows = {
+            name: {
+                "warps": used.warps,
+                "registers": used.registers,
+                "spilled a thread [B]": used.spilled,
+                "shared [B]": used.shared,
+            }
+            for name, used in found.resources.items()
+        }
+        parts.append(table(rows, "kernel", source=f"compiled for {found.gpu.name}"))
+    if placed := found.placement:
+        parts.append(note("info", str(placed)))
+        if pictures:
+            roofs, origin = {placed.precision: placed.roof}, f"measured here on {found.gpu.name}"
+            points = {"this kernel": placed.point}
+            origin += f"; roof: {found.gpu.peaks_from}"
+            parts.append(charts.roofline(roofs, points, "On the roofline", source=origin))
+    parts.append(note("false" if found.faults else "info", f"Next: {found.advice}"))
+    if pictures and found.first.map:
+        parts.append(maps.marked(found.first.map))
+    return stacked(*parts)

@@ -1,0 +1,289 @@
+"""A right answer to every kernel exercise, built differently from its solution."""
+
+import torch
+import triton
+import triton.language as tl
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+
+@triton.jit
+def _each(out, n, FORMULA: tl.constexpr, inputs):
+    for start in range(tl.program_id(0) * 128, n, tl.num_programs(0) * 128):
+        at = start + tl.arange(0, 128)
+        tl.store(out + at, FORMULA(inputs, at, at < n), at < n)
+
+
+def _elementwise(formula):
+    def launch(*inputs):
+        out = torch.zeros(inputs[0].shape, dtype=inputs[0].dtype, device=inputs[0].device)
+        _each[(3,)](out, out.numel(), formula, inputs)
+        return out
+
+    return launch
+
+
+@_elementwise
+@triton.jit
+def blend(inputs, at, ok):
+    y = tl.load(inputs[1] + at, ok)
+    return y + tl.load(inputs[2] + at, ok) * (tl.load(inputs[0] + at, ok) - y)
+
+
+@_elementwise
+@triton.jit
+def cubic(inputs, at, ok):
+    x = tl.load(inputs[0] + at, ok)
+    return x * tl.fma(x, x, 1.0)
+
+
+@_elementwise
+@triton.jit
+def softplus(inputs, at, ok):
+    x = tl.load(inputs[0] + at, ok).to(tl.float32)
+    return tl.where(x > 20, x, tl.log(1 + tl.exp(x)))
+
+
+@triton.jit
+def _tile(base, rows, cols, shape, strides, other=0.0):
+    ok = (rows[:, None] < shape[0]) & (cols[None, :] < shape[1])
+    return tl.load(base + rows[:, None] * strides[0] + cols[None, :] * strides[1], ok, other)
+
+
+@triton.jit
+def _put(base, rows, cols, shape, tile):
+    ok = (rows[:, None] < shape[0]) & (cols[None, :] < shape[1])
+    tl.store(base + rows[:, None] * shape[1] + cols[None, :], tile, ok)
+
+
+@triton.jit
+def _column_strips(x, bias, out, shape, strides):
+    cols = tl.program_id(0) * 16 + tl.arange(0, 16)
+    kept = tl.load(bias + cols, cols < shape[1])
+    for top in range(0, shape[0], 64):
+        rows = top + tl.arange(0, 64)
+        _put(out, rows, cols, shape, _tile(x, rows, cols, shape, strides) + kept[None, :])
+
+
+def add_bias(x, bias):
+    out = x.new_empty(x.shape)
+    _column_strips[(triton.cdiv(x.shape[1], 16),)](x, bias, out, tuple(x.shape), x.stride())
+    return out
+
+
+@triton.autotune([triton.Config({"SIDE": 16}), triton.Config({"SIDE": 64})], key=["m"])
+@triton.jit
+def _turn(x, out, m, n, SIDE: tl.constexpr):
+    across = tl.cdiv(n, SIDE)
+    rows = tl.program_id(0) // across * SIDE + tl.arange(0, SIDE)
+    cols = tl.program_id(0) % across * SIDE + tl.arange(0, SIDE)
+    _put(out, cols, rows, (n, m), tl.trans(_tile(x, rows, cols, (m, n), (n, 1))))
+
+
+def transpose(x):
+    (m, n), out = x.shape, torch.empty(x.numel(), device=x.device)
+    _turn[lambda meta: (triton.cdiv(m, meta["SIDE"]) * triton.cdiv(n, meta["SIDE"]),)](x, out, m, n)
+    return out.view(n, m)
+
+
+@triton.jit
+def _extremes(x, out, n):
+    x += tl.program_id(0) * n
+    high, low = -3e38, 3e38
+    for step in range(tl.cdiv(n, 64)):
+        at = step * 64 + tl.arange(0, 64)
+        part = tl.load(x + at, at < n, 3e38)
+        low = tl.minimum(low, tl.min(part))
+        high = tl.maximum(high, tl.max(tl.where(at < n, part, low)))
+    tl.store(out + tl.program_id(0), high - low)
+
+
+def row_range(x):
+    out = torch.empty(len(x), device=x.device)
+    _extremes[(len(x),)](x, out, x.shape[1])
+    return out
+
+
+@triton.jit
+def _column_by_column(x, out, shape, strides):
+    rows = tl.program_id(0) * 128 + tl.arange(0, 128)
+    total = tl.zeros((128,), tl.float32)
+    for col in range(shape[1]):
+        total += tl.load(x + rows * strides[0] + col * strides[1], rows < shape[0], 0.0)
+    tl.store(out + rows, total, rows < shape[0])
+
+
+def row_sums(x):
+    out = x.new_empty(len(x))
+    _column_by_column[(triton.cdiv(len(x), 128),)](x, out, tuple(x.shape), x.stride())
+    return out
+
+
+@triton.jit
+def _four_rows(x, lengths, out, shape, WIDTH: tl.constexpr, NORM: tl.constexpr):
+    rows, cols = tl.program_id(0) * 4 + tl.arange(0, 4), tl.arange(0, WIDTH)
+    ok = (rows[:, None] < shape[0]) & (cols[None, :] < shape[1])
+    if lengths is not None:
+        ok &= cols[None, :] < tl.load(lengths + rows, rows < shape[0])[:, None]
+    tile = tl.load(x + rows[:, None] * shape[1] + cols[None, :], ok, 0.0 if NORM else -1e30)
+    if NORM:
+        tile *= tl.rsqrt(tl.sum(tile * tile, 1, keep_dims=True) / shape[1] + 1e-6)
+    else:
+        tile = tl.exp2((tile - tl.max(tile, 1, keep_dims=True)) * 1.442695)
+        tile *= 1 / tl.sum(tile, 1, keep_dims=True)
+    _put(out, rows, cols, shape, tile)
+
+
+def padded_softmax(x, lengths, norm=False):
+    out, width = torch.empty_like(x), triton.next_power_of_2(x.shape[1])
+    _four_rows[(triton.cdiv(len(x), 4),)](x, lengths, out, tuple(x.shape), width, norm)
+    return out
+
+
+def rms_norm(x):
+    return padded_softmax(x, None, norm=True)
+
+
+@triton.jit
+def _clamped(x, out, n, WIDTH: tl.constexpr):
+    at = tl.arange(0, WIDTH)
+    row = tl.load(x + tl.program_id(0) * n + tl.minimum(at, n - 1))
+    p = tl.where(at < n, tl.exp(row - tl.max(row)), 0.0)
+    tl.store(out + tl.program_id(0) * n + at, p / tl.sum(p), at < n)
+
+
+def softmax(x):
+    out = torch.empty_like(x)
+    _clamped[(len(x),)](x.contiguous(), out, x.shape[1], triton.next_power_of_2(x.shape[1]))
+    return out
+
+
+@triton.jit
+def _lane_by_lane(x, v, out, n):
+    """Every lane keeps a maximum and sums of its own, and they are merged at the end."""
+    top = tl.full((64,), -1e30, tl.float32)
+    total, acc = tl.zeros((64,), tl.float32), tl.zeros((64,), tl.float32)
+    for start in range(0, n, 64):
+        at = tl.program_id(0) * n + start + tl.arange(0, 64)
+        ok = start + tl.arange(0, 64) < n
+        part = tl.load(x + at, ok, -float("inf"))
+        factor, top = tl.exp(top - tl.maximum(top, part)), tl.maximum(top, part)
+        total = total * factor + tl.exp(part - top)
+        if v is not None:
+            acc = acc * factor + tl.exp(part - top) * tl.load(v + at, ok, 0.0)
+    factor = tl.exp(top - tl.max(top))
+    if v is None:
+        tl.store(out + tl.program_id(0), tl.max(top) + tl.log(tl.sum(total * factor)))
+    else:
+        tl.store(out + tl.program_id(0), tl.sum(acc * factor) / tl.sum(total * factor))
+
+
+def weighted_mean(x, v):
+    out = x.new_empty(len(x))
+    _lane_by_lane[(len(x),)](x, v, out, x.shape[1])
+    return out
+
+
+def logsumexp(x):
+    return weighted_mean(x, None)
+
+
+@triton.jit
+def _product(a, b, bias, out, m, n, k, a_strides, b_strides, scale):
+    cols = tl.program_id(0) * 32 + tl.arange(0, 32)
+    rows = tl.program_id(1) * 128 + tl.arange(0, 128)
+    total = tl.zeros((128, 32), tl.float32)
+    left = k
+    while left > 0:
+        deep = (tl.cdiv(left, 32) - 1) * 32 + tl.arange(0, 32)
+        slab = _tile(a, rows, deep, (m, k), a_strides)
+        total = tl.dot(slab, _tile(b, deep, cols, (k, n), b_strides), total)
+        left -= 32
+    if bias is not None:
+        total += tl.load(bias + cols, cols < n)[None, :]
+        total = tl.where(total > 0, total, 0.0)
+    _put(out, rows, cols, (m, n), total * scale)
+
+
+def _multiply(a, b, bias=None, scale=1.0):
+    (m, k), n = a.shape, b.shape[1]
+    out = a.new_empty(m, n)
+    grid = triton.cdiv(n, 32), triton.cdiv(m, 128)
+    _product[grid](a, b, bias, out, m, n, k, a.stride(), b.stride(), scale)
+    return out
+
+
+def linear_relu(x, w, bias):
+    return _multiply(x, w.t(), bias)
+
+
+def gram(x):
+    return _multiply(x.T, x)
+
+
+def scores(q, k):
+    return _multiply(k, q.T, scale=q.shape[1] ** -0.5).T
+
+
+@triton.jit
+def _split_k(a, b, out, m, n, k):
+    rows = tl.program_id(0) * 64 + tl.arange(0, 64)
+    cols = tl.program_id(1) * 64 + tl.arange(0, 64)
+    deep = tl.program_id(2) * 64 + tl.arange(0, 64)
+    part = tl.dot(_tile(a, rows % m, deep, (m, k), (k, 1)), _tile(b, deep, cols, (k, n), (n, 1)))
+    ok = (rows[:, None] < m) & (cols[None, :] < n)
+    tl.atomic_add(out + rows[:, None] * n + cols[None, :], part, ok)
+
+
+def matmul(a, b):
+    (m, k), n = a.shape, b.shape[1]
+    out = a.new_empty(m, n).zero_()
+    _split_k[tuple(triton.cdiv(size, 64) for size in (m, n, k))](a, b, out, m, n, k)
+    return out
+
+
+@triton.jit
+def _backwards(q, k, v, out, n, WINDOW: tl.constexpr, D: tl.constexpr, LSE: tl.constexpr):
+    """Visits the keys from last to first, keeping a finished average and a log-sum-exp."""
+    first = tl.program_id(0) * 64
+    rows = first + tl.arange(0, 64)
+    queries = q.load([first, 0]) * D**-0.5
+    lse, mean = tl.full((64,), -1e30, tl.float32), tl.zeros((64, D), tl.float32)
+    stop = tl.minimum(first + 64, n) if WINDOW else n
+    start = tl.maximum(first + 1 - WINDOW, 0) if WINDOW else 0
+    for tile in range(tl.cdiv(stop, 16) - 1, start // 16 - 1, -1):
+        cols = tile * 16 + tl.arange(0, 16)
+        seen = cols[None, :] < n
+        if WINDOW:
+            seen &= (cols[None, :] <= rows[:, None]) & (cols[None, :] > rows[:, None] - WINDOW)
+        s = tl.where(seen, tl.dot(queries, k.load([tile * 16, 0]).T), -float("inf"))
+        top = tl.maximum(lse, tl.max(s, 1))
+        new = top + tl.log(tl.exp(lse - top) + tl.sum(tl.exp(s - top[:, None]), 1))
+        if not LSE:
+            mean *= tl.exp(lse - new)[:, None]
+            mean += tl.dot(tl.exp(s - new[:, None]), v.load([tile * 16, 0]))
+        lse = new
+    if LSE:
+        tl.store(out + rows, lse, rows < n)
+    else:
+        _put(out, rows, tl.arange(0, D), (n, D), mean)
+
+
+def attention(q, k, v, window=0):
+    (n, d), lse = q.shape, v is None
+    out = q.new_empty(n) if lse else q.new_empty(n, d)
+    tiles = zip((q, k, k if lse else v), (64, 16, 16), strict=True)
+    described = [TensorDescriptor.from_tensor(x, [rows, d]) for x, rows in tiles]
+    _backwards[(triton.cdiv(n, 64),)](*described, out, n, window, d, lse)
+    return out
+
+
+def score_logsumexp(q, k):
+    return attention(q, k, None)
+
+
+def causal_attention(q, k, v):
+    return attention(q, k, v, window=2**30)
+
+
+def window_attention(q, k, v):
+    return attention(q, k, v, window=50)

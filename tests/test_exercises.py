@@ -1,0 +1,154 @@
+"""Every exercise: its solution, its stub, its budget, and wrong and other right answers."""
+
+import re
+from collections import Counter
+from functools import partial
+
+import other_answers
+import pytest
+from wrong_answers import WRONG
+
+import tutorlib
+from tutorlib import models
+from tutorlib.exercises import catalog, speed
+from tutorlib.exercises.estimates import Estimate
+from tutorlib.exercises.handouts import answer_in, handout
+from tutorlib.exercises.kernel_tasks import KernelTask
+from tutorlib.exercises.runs import Draw
+from tutorlib.measure import journal
+from tutorlib.tracing.resources import resources
+
+TASKS = {task.name: task for tasks in catalog.lessons().values() for task in tasks}
+KERNELS = [name for name, task in TASKS.items() if isinstance(task, KernelTask)]
+ESTIMATES = [name for name, task in TASKS.items() if isinstance(task, Estimate)]
+
+
+@pytest.fixture(autouse=True)
+def untimed(monkeypatch, request):
+    if not request.node.get_closest_marker("gpu"):
+        monkeypatch.setenv(journal.RECORDING, "H100")
+
+
+def solved(name, edits=()):
+    code = handout(name).code
+    for old, new in edits:
+        assert old in code, old
+        code = code.replace(old, new)
+    return answer_in(code, name)
+
+
+def test_every_lesson_has_three_exercises_and_no_name_is_used_twice():
+    counts = [len(tasks) for tasks in catalog.lessons().values()]
+    assert min(counts) >= 3 and sum(counts) == len(TASKS) >= 35
+    assert len(KERNELS) >= 16
+    assert all(Counter(name for name, *_ in WRONG)[name] >= 3 for name in KERNELS)
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_the_solution_passes_and_the_stub_is_not_attempted(name):
+    verdict = tutorlib.check(name, solved(name))
+    assert verdict.passed, verdict.message
+    stub = answer_in(handout(name).stub, name)
+    verdict = tutorlib.check(name, stub)
+    assert not verdict.passed and "not attempted" in verdict.message
+    assert not TASKS[name].grade(stub, 0).passed  # so no cosmetic edit earns a pass
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_hints_come_in_stages_and_the_solution_is_explained(name):
+    count = len(handout(name).hints)
+    shown = [tutorlib.hint(name, number).data for number in range(1, count + 1)]
+    assert len(set(shown)) >= 2 and f'solution("{name}")' in shown[-1]
+    assert len(tutorlib.solution(name).data.split("```")[2].split()) > 15
+    with pytest.raises(ValueError, match=f"hints 1 to {count}"):
+        tutorlib.hint(name, count + 1)
+
+
+@pytest.mark.parametrize("name, cause, edits", WRONG, ids=[f"{n}: {c}" for n, c, _ in WRONG])
+@pytest.mark.parametrize("seed", [0, 20261])
+def test_a_wrong_kernel_fails_with_the_right_diagnosis(name, cause, edits, seed):
+    verdict = tutorlib.check(name, solved(name, edits), seed=seed)
+    assert not verdict.passed and verdict.cause == cause, verdict.message
+    assert cause in verdict.message
+    if cause not in ("input overwritten", "wrong shape", "tile too large"):
+        assert "<img" in verdict._repr_mimebundle_()["text/html"]
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_a_differently_written_kernel_passes(name):
+    verdict = tutorlib.check(name, getattr(other_answers, name), seed=7)
+    assert verdict.passed, verdict.message
+
+
+@pytest.mark.parametrize(
+    "name, cause",
+    [
+        ("cubic", "input read twice or more"),
+        ("row_sums", "strided loads"),
+        ("rms_norm", "row read twice"),
+        ("gram", "unfinished result kept in memory"),
+    ],
+)
+def test_a_detective_case_is_right_and_only_over_budget(name, cause):
+    verdict = TASKS[name].grade(answer_in(handout(name).stub, name), 0)
+    assert verdict.cause == cause and "The values are right" in verdict.message
+
+
+@pytest.mark.parametrize("name", [n for n in KERNELS if TASKS[n].admits != "one whole row"])
+def test_the_stated_tile_is_the_smallest_that_meets_the_budget(name):
+    side = int(re.match(r"\d+", TASKS[name].admits)[0])
+    tiles = [tile for tile in ("block", "block_m", "block_n") if f"{tile}=" in handout(name).code]
+    smallest = dict.fromkeys(tiles, side)
+    verdict = tutorlib.check(name, partial(solved(name), **smallest))
+    assert verdict.passed, verdict.message
+    assert not tutorlib.check(name, partial(solved(name), **smallest | {tiles[0]: side // 2}))
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_the_solution_compiles_and_fits_at_the_size_that_is_timed(name):
+    call = partial(solved(name), *TASKS[name].timed(Draw(0, "meta")))
+    speed.rehearse(solved(name), TASKS[name], models.gpu("H100"))
+    (used,) = resources([call], models.gpu("H100"))
+    assert used.shared <= models.gpu("T4").shared_per_block and not used.spilled
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", KERNELS)
+def test_on_a_gpu_a_pass_is_timed_beside_the_solution(name):
+    verdict = tutorlib.check(name, solved(name))
+    assert verdict.passed and re.search(r"takes .*s, and the solution .*measured", verdict.message)
+
+
+@pytest.mark.parametrize("name", ESTIMATES)
+def test_each_known_slip_in_an_estimate_is_named(name):
+    assert len(TASKS[name].slips) >= 3
+    for number, (cause, _) in TASKS[name].slips.items():
+        verdict = tutorlib.check(name, number)
+        assert not verdict.passed and verdict.cause == cause
+
+
+@pytest.mark.parametrize(
+    "name, answer, words",
+    [
+        ("share_row", lambda lane, step: 255 - (step * 32 + (lane ^ 5)), "passed"),
+        ("share_row", lambda lane, step: lane, "lane 0, step 0 and lane 0, step 1 both give 0"),
+        ("share_row", lambda lane, step: step * 32 + lane + 1, "gives 256, and the last place"),
+        ("share_row", lambda lane, step: (step * 32 + lane + 1) % 256, "takes 5 sectors"),
+        ("share_row", lambda lane, step: step * 32 + lane / 1, "Divide with //"),
+        ("share_row", lambda lane, step: None, "`return` missing"),
+        ("share_row", lambda lane: lane, "TypeError"),
+        ("share_row", 4, "Expected a function of (lane, step)"),
+        ("share_tile", lambda lane, step: (lane // 4, lane % 4 * 8 + step), "passed"),
+        ("share_tile", lambda lane, step: lane, "a pair of whole numbers"),
+        ("both_ways", lambda r, c: c * 32 + r, "32 sectors for reading a row"),
+        ("swizzle_vectors", lambda r, c: r * 8 + (c + r) % 8, "passed"),
+        ("swizzle_vectors", lambda r, c: r * 8 + (c ^ r % 4), "bank conflict. It takes 8"),
+        ("pad_narrow", lambda r, c: r * 17 + c, "out of range"),
+        ("swizzle_narrow", lambda r, c: r * 16 + (c ^ r % 16), "takes 2 wavefronts for a column"),
+        ("swizzle_narrow", lambda r, c: c * 32 + r, "takes 16 wavefronts for 2 rows"),
+    ],
+)
+def test_layouts_are_graded_by_what_they_cost(name, answer, words):
+    verdict = tutorlib.check(name, answer)
+    assert words in verdict.message and verdict.passed == (words == "passed")
+    assert verdict._repr_mimebundle_()["text/html"]
