@@ -1,8 +1,10 @@
 """The `tutorlib` command."""
 
 import argparse
+import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from pathlib import Path
 
 from tutorlib import doctor
@@ -74,6 +76,38 @@ def _figures(args: argparse.Namespace) -> int:
     return 0
 
 
+def _grade(args: argparse.Namespace) -> int:
+    from tutorlib.course import grading, marksheet
+
+    paths, to_screen = grading.notebooks(args.notebooks), str(args.csv) == "-"
+    if args.csv and not to_screen:
+        if args.csv.suffix.lower() != ".csv":
+            raise runner.CourseError(f"--csv takes a name that ends in .csv, or -; got {args.csv}.")
+        if args.csv.is_dir() or not os.access(args.csv.parent, os.W_OK):
+            raise runner.CourseError(f"{args.csv} cannot be written. Does its folder exist?")
+    results = []
+    grader = grading.Grader(seed=args.seed, seconds=args.timeout)
+    with closing(grader.grade_all(paths, args.jobs or runner.cores())) as graded:
+        for path, marks in graded:
+            results.append((path, marks))
+            lines = "\n".join(marksheet.lines(path, marks))
+            print(lines, file=sys.stderr if to_screen else sys.stdout, flush=True)
+    if to_screen:
+        sys.stdout.write(marksheet.as_csv(results))
+    elif args.csv:
+        recording.write_whole(args.csv, "\N{BYTE ORDER MARK}" + marksheet.as_csv(results))
+    return int(any(mark.status == grading.NOT_GRADED for _, marks in results for mark in marks))
+
+
+def _whole_number(least: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not text.isdecimal() or not least <= int(text) < 2**63:
+            raise argparse.ArgumentTypeError(f"expected a whole number from {least}, got {text!r}")
+        return int(text)
+
+    return parse
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="tutorlib", description="Tools of the GPU memory course.")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -106,6 +140,22 @@ def _parser() -> argparse.ArgumentParser:
     figures = commands.add_parser("figures", parents=[replaying], help="draw the figures again")
     figures.add_argument("--to", type=Path, default=Path("figures"), metavar="DIR")
     figures.set_defaults(run=_figures)
+
+    grade = commands.add_parser(
+        "grade",
+        help="grade the answers in learners' notebooks",
+        description="Grade the answers in these notebooks. Their code runs with your rights.",
+    )
+    grade.add_argument("notebooks", nargs="+", type=Path, metavar="NOTEBOOK", help="or a folder")
+    grade.add_argument("--csv", type=Path, metavar="FILE", help="also write CSV; - prints it")
+    grade.add_argument("--seed", type=_whole_number(0), default=0, help="of the kernels' inputs")
+    grade.add_argument(
+        "--timeout", type=_whole_number(1), default=90, metavar="SECONDS", help="for one notebook"
+    )
+    grade.add_argument(
+        "--jobs", type=_whole_number(1), help="notebooks at once; default: all cores"
+    )
+    grade.set_defaults(run=_grade)
     return parser
 
 

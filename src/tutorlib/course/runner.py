@@ -1,5 +1,6 @@
 """Finds lessons, and runs one from top to bottom in a fresh kernel."""
 
+import json
 import multiprocessing
 import os
 import sys
@@ -53,9 +54,18 @@ def lessons(folder: Path, names: Sequence[str] = ()) -> list[Path]:
 
 def read(path: Path) -> Any:
     try:
-        return nbformat.read(path, as_version=4)
-    except (ValueError, AttributeError, nbformat.ValidationError) as error:
-        raise CourseError(f"{path} is not a readable notebook: {error}") from None
+        # From bytes, json finds the encoding itself: some editors add a mark, or save as UTF-16.
+        notebook = nbformat.reads(json.dumps(json.loads(path.read_bytes())), as_version=4)
+        for cell in notebook.cells:
+            if not isinstance(cell.cell_type, str) or not isinstance(cell.source, str):
+                raise ValueError("a cell has no type or no text")
+            if not isinstance(cell.metadata.get("tags", []), list):
+                raise ValueError("a cell's tags are not a list")
+    except OSError:
+        raise
+    except Exception as error:  # on JSON of the wrong shape, nbformat fails in many ways
+        raise CourseError(f"{path} is not a readable notebook: {error!s:.200}") from None
+    return notebook
 
 
 def run(path: Path, *, mode: str = "", recording: str = "") -> Run:
@@ -79,8 +89,11 @@ def run(path: Path, *, mode: str = "", recording: str = "") -> Run:
     return Run(path, notebook, events, time.monotonic() - start)
 
 
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else 2
+
+
 def replay(paths: Sequence[Path], recording: str) -> Iterator[Run]:
     """Run these lessons from a recording, several at once."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 2
-    with ProcessPoolExecutor(cores, multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(cores(), multiprocessing.get_context("spawn")) as pool:
         yield from pool.map(partial(run, recording=recording), paths)
