@@ -142,7 +142,11 @@ def test_each_known_slip_in_an_estimate_is_named(name):
         ("share_tile", lambda lane, step: lane, "a pair of whole numbers"),
         ("both_ways", lambda r, c: c * 32 + r, "32 sectors for reading a row"),
         ("swizzle_vectors", lambda r, c: r * 8 + (c + r) % 8, "passed"),
-        ("swizzle_vectors", lambda r, c: r * 8 + (c ^ r % 4), "bank conflict. It takes 8"),
+        (
+            "swizzle_vectors",
+            lambda r, c: r * 8 + (c ^ r % 4),
+            "Bank 0 holds both row 0, column 0 and row 4,",
+        ),
         ("pad_narrow", lambda r, c: r * 17 + c, "out of range"),
         ("swizzle_narrow", lambda r, c: r * 16 + (c ^ r % 16), "takes 2 wavefronts for a column"),
         ("swizzle_narrow", lambda r, c: c * 32 + r, "takes 16 wavefronts for 2 rows"),

@@ -55,15 +55,15 @@ def test_a_good_kernel_gets_its_figures_and_no_complaint(device):
 @pytest.mark.parametrize(
     "fn, shapes, words",
     [
-        (stub("rms_norm"), [(8, 300)], "row read twice. x_ptr is read twice"),
-        (stub("gram"), [(200, 40)], "unfinished result kept in memory"),
-        (lambda x: double(double(x)), [(999,)], "intermediate written to memory"),
-        (lambda x: stub("row_sums")(x.T), [(70, 50)], "strided loads"),
+        (stub("rms_norm"), [(8, 300)], "Row read twice. x_ptr is read twice"),
+        (stub("gram"), [(200, 40)], "Unfinished result kept in memory"),
+        (lambda x: double(double(x)), [(999,)], "Intermediate written to memory"),
+        (lambda x: stub("row_sums")(x.T), [(70, 50)], "Strided loads"),
         (partial(solved("matmul"), block=16), [(40, 50), (50, 200)], "a_ptr is read 13 times"),
-        (partial(double, step=128), [(999,)], "two programs write one element"),
+        (partial(double, step=128), [(999,)], "Two programs write one element"),
         (partial(double, n=1000), [(999,)], "outside that tensor"),
         (partial(double, block=200), [(999,)], "power of two"),
-        (partial(double, block=2**16), [(999,)], "registers spill"),
+        (partial(double, block=2**16), [(999,)], "Registers spill"),
         (torch.relu, [(999,)], "no Triton kernel"),
     ],
 )

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from tutorlib.analysis.findings import BAD, BLANK, FINE, WORSE, Finding, Map
+from tutorlib.models.units import round_up
 from tutorlib.tracing.memory import Access
 from tutorlib.tracing.usage import Usage, paired, places_of
 
@@ -13,16 +14,21 @@ _WIDEST_STRIP = 2**20
 
 
 def overrun_map(access: Access) -> Map | None:
-    """The stretch of memory that an access out of bounds reaches over."""
-    low, high = int(access.offsets.min()), int(access.offsets.max())
-    low, high = low - (high - low) // 8 - 1, high + 1
+    """The memory that an access out of bounds reaches over: for a matrix, as rows that go on."""
+    tensor, low, high = access.argument.tensor, int(access.offsets.min()), int(access.offsets.max())
+    as_rows = tensor.ndim == 2 and tensor.is_contiguous() and tensor.numel() and low >= 0
+    if as_rows:
+        low, high = 0, round_up(high + 1, tensor.shape[1]) - 1
     if high - low > _WIDEST_STRIP:
         return None
-    inside = access.argument.contains(np.arange(low, high))
-    marks = np.full(high - low, BLANK)
-    marks[access.offsets - low] = np.where(inside[access.offsets - low], FINE, WORSE)
+    marks = np.full(high + 1 - low, BLANK)
+    marks[access.offsets - low] = np.where(access.argument.contains(access.offsets), FINE, WORSE)
     key = {BLANK: "not in this tile", FINE: "inside the tensor", WORSE: "outside it"}
-    return Map(f"The tile that left {access.argument.name}", marks, key, "offset", start=low)
+    title = f"The tile that left {access.argument.name}"
+    if as_rows:
+        title += f", whose last row is {len(tensor) - 1}"
+        return Map(title, marks.reshape(-1, tensor.shape[1]), key)
+    return Map(title, marks, key, "offset", start=low)
 
 
 def _clashes(use: Usage, *, with_loads: bool) -> np.ndarray:

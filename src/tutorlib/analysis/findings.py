@@ -18,6 +18,7 @@ class Map:
     across: str = "column"
     down: str = "row"
     start: int = 0  # the number of the first column
+    source: str = "Traced"
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +31,7 @@ class Finding:
     wasted: int = 0  # bytes
 
     def __str__(self) -> str:
-        return f"Likely cause: {self.cause}. {self.seen}" if self.cause else self.seen
+        return f"Likely cause: {self.cause}.\n{self.seen}" if self.cause else self.seen
 
 
 def shape_text(shape: tuple[int, ...]) -> str:

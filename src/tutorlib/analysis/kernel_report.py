@@ -70,7 +70,8 @@ class Report:
 
     @property
     def advice(self) -> str:
-        return str(self.first)
+        cause, seen = self.first.cause, self.first.seen
+        return f"{cause[0].upper()}{cause[1:]}. {seen}" if cause else seen
 
     @property
     def message(self) -> str:

@@ -62,7 +62,9 @@ class Layout:
     def _map(self, title: str, marked: dict[Point, int], key: dict[int, str]) -> Map:
         rows, cols = self.domain
         marks = np.array([[marked.get((r, c), FINE) for c in range(cols)] for r in range(rows)])
-        return Map(title, marks, key, across=self.parameters[1], down=self.parameters[0])
+        return Map(
+            title, marks, key, across=self.parameters[1], down=self.parameters[0], source="Modelled"
+        )
 
     def _malformed(
         self, results: dict[Point, Any], places: dict[Point, tuple[int, ...]]
@@ -104,6 +106,15 @@ class Layout:
         picture = self._map("Where it goes wrong", dict.fromkeys(bad, WORSE), key)
         return Finding(cause, f"Here, {seen}", picture)
 
+    def _example(self, request: Sequence[Point], addresses: list[int]) -> str:
+        if self.unit == "sectors":
+            return f"That request's lanes ask for bytes {', '.join(map(str, addresses[:10]))}, …"
+        together = warp.LINE // self.width
+        served = [(i // together, a // warp.WORD % warp.BANKS) for i, a in enumerate(addresses)]
+        second = next(lane for lane, turn in enumerate(served) if served.index(turn) < lane)
+        first, bank = served.index(served[second]), served[second][1]
+        return f"Bank {bank} holds both {self._at(request[first])} and {self._at(request[second])}."
+
     def _costly(self, places: dict[Point, tuple[int, ...]]) -> Finding | None:
         def addresses(request: Sequence[Point]) -> list[int]:
             return [self.width * int(np.dot(places[point], self.strides)) for point in request]
@@ -115,10 +126,9 @@ class Layout:
                 worst = requests[costs.index(max(costs))]
                 over = {p for r, c in zip(requests, costs, strict=True) if c > self.most for p in r}
                 cause = "lanes far apart" if self.unit == "sectors" else "bank conflict"
-                first = ", ".join(map(str, addresses(worst)[:10]))
                 seen = (
                     f"It takes {max(costs)} {self.unit} for {what}, and the budget is {self.most}. "
-                    f"The lanes of that request ask for bytes {first}, …"
+                    f"{self._example(worst, addresses(worst))}"
                 )
                 marks = dict.fromkeys(over, BAD) | dict.fromkeys(worst, WORSE)
                 key = {FINE: "within budget", BAD: "over budget", WORSE: "that request"}

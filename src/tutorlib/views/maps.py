@@ -23,7 +23,7 @@ def marked(map_: Map) -> View:
     canvas = Canvas(map_.title)
     left, top = 72, 56
     dx = min(22.0, (WIDTH - left - MARGIN) / cols, 220 / rows)
-    width, height = max(cols * dx, 24), max(rows * dx, min(14 * rows, 84), 24)
+    width, height = max(cols * dx, 140), max(rows * dx, min(14 * rows, 84), 24)
     dx, dy = width / marks.shape[1], height / marks.shape[0]
     for r, c, h, w, mark in rectangles(marks):
         canvas.rect(left + c * dx, top + r * dy, w * dx, h * dy, _FILLS[mark], _FILLS[mark])
@@ -41,4 +41,4 @@ def marked(map_: Map) -> View:
         canvas.text(x + 20, y + 7, map_.key[mark])
         x += 44 + 6 * len(map_.key[mark])
     merged = " Where several elements share a cell, it shows the worst." * (max(steps) > 1)
-    return canvas.finish(y + 12, f"Traced.{merged}")
+    return canvas.finish(y + 12, f"{map_.source}.{merged}")
