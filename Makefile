@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.tutorlib-installed
 PYTEST := $(BIN)/python -m pytest
 
-.PHONY: lab setup test test-gpu lint release-check record figures bench
+.PHONY: lab setup test test-gpu lint release-check record figures bench bench-grading
 
 lab: $(READY)
 	$(BIN)/tutorlib doctor || true
@@ -43,3 +43,6 @@ figures: $(READY)
 
 bench: $(READY)
 	$(BIN)/python benchmarks/rivals.py
+
+bench-grading: $(READY)
+	$(BIN)/python benchmarks/grading.py

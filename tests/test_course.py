@@ -13,6 +13,7 @@ import torch
 
 from tutorlib.cli import main
 from tutorlib.course import release, runner
+from tutorlib.course.record import digest
 from tutorlib.measure import journal, recording
 from tutorlib.widgets.panel import WIDGET_MIME
 
@@ -96,6 +97,7 @@ def test_editing_prose_and_comments_changes_nothing_for_the_release(tmp_path):
 )
 def test_a_notebook_saved_without_a_whole_gpu_run_is_caught(tmp_path, spoil, words):
     notebook = runner.read(LESSONS[0])
+    notebook.metadata.tutorlib.digest = digest(notebook)  # even if it awaits a new run
     spoil(notebook, next(cell for cell in notebook.cells if cell.get("outputs")))
     nbformat.write(notebook, tmp_path / LESSONS[0].name)
     assert words in release.unsaved(tmp_path / LESSONS[0].name, SHIPPED)

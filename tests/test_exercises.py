@@ -47,7 +47,7 @@ def test_every_lesson_has_three_exercises_and_no_name_is_used_twice():
 @pytest.mark.parametrize("name", TASKS)
 def test_the_solution_passes_and_the_stub_is_not_attempted(name):
     verdict = tutorlib.check(name, solved(name))
-    assert verdict.passed, verdict.message
+    assert verdict.passed and "compile" not in verdict.message, verdict.message
     stub = answer_in(handout(name).stub, name)
     verdict = tutorlib.check(name, stub)
     assert not verdict.passed and "not attempted" in verdict.message
@@ -72,6 +72,36 @@ def test_a_wrong_kernel_fails_with_the_right_diagnosis(name, cause, edits, seed)
     assert cause in verdict.message
     if cause not in ("input overwritten", "wrong shape", "tile too large"):
         assert "<img" in verdict._repr_mimebundle_()["text/html"]
+
+
+@pytest.mark.filterwarnings("ignore:Logical operators")
+@pytest.mark.parametrize(
+    "name, edit, words",
+    [
+        ("add_bias", (") & (", ") and ("), "passed"),
+        ("row_range", ("tl.maximum(", "max("), "passed"),
+        ("softmax", ("tl.exp(x - tl.max(x, axis=0))", "(x - x.max()).exp()"), "passed"),
+        ("logsumexp", ('"), 0.0', '"), 0'), "would not compile for a GPU. CompilationError: Ass"),
+        (
+            "gram",
+            ("    tl.store(", "        if start > K:\n            break\n    tl.store("),
+            "Break",
+        ),
+        ("window_attention", ("(behind >= 0) & (behind < 50)", "0 <= behind < 50"), "chained"),
+        ("softplus", ("tl.maximum(x, 0.0)", "x if x > 0 else 0.0"), "tl.where"),
+        ("cubic", ("x * x * x", "x**3"), "Tiles have no **"),
+        ("cubic", ("@triton.jit\n", ""), "needs @triton.jit"),
+        ("cubic", ("tl.load(x_ptr + offs, mask=offs < n)", "x_ptr[offs]"), "write tl.load"),
+        ("cubic", ("tl.load(x_ptr + offs, mask=offs < n)", "x_ptr + offs"), "is an address"),
+        ("cubic", ("triton.cdiv(len(x), block)", "len(x) // block"), "no programs"),
+        ("row_range", ("tl.maximum(", "tl.max("), "use tl.maximum"),
+        ("matmul", ('tl.dot(a, b, input_precision="ieee")', "a @ b"), "Use tl.dot"),
+        ("attention", ("new_top[:, None]", "new_top"), "[:, None] missing"),
+        ("softmax", ("tl.program_id(0) * n", "tl.program_id(0) * BLOCK"), "lets that lane through"),
+    ],
+)
+def test_habits_from_python_and_pytorch_work_or_are_explained(name, edit, words):
+    assert words in tutorlib.check(name, solved(name, [edit])).message
 
 
 @pytest.mark.parametrize("name", KERNELS)

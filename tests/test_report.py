@@ -64,6 +64,7 @@ def test_a_good_kernel_gets_its_figures_and_no_complaint(device):
         (partial(double, n=1000), [(999,)], "outside that tensor"),
         (partial(double, block=200), [(999,)], "power of two"),
         (partial(double, block=2**16), [(999,)], "Registers spill"),
+        (lambda x: double(x.exp()), [(999,)], "Work left to PyTorch"),
         (torch.relu, [(999,)], "no Triton kernel"),
     ],
 )

@@ -144,7 +144,8 @@ def _parser() -> argparse.ArgumentParser:
     grade = commands.add_parser(
         "grade",
         help="grade the answers in learners' notebooks",
-        description="Grade the answers in these notebooks. Their code runs with your rights.",
+        description="Grade the answers in these notebooks. Only the cells tagged `setup` or "
+        "`answer:NAME` are run, and their code runs with your rights.",
     )
     grade.add_argument("notebooks", nargs="+", type=Path, metavar="NOTEBOOK", help="or a folder")
     grade.add_argument("--csv", type=Path, metavar="FILE", help="also write CSV; - prints it")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from tutorlib.analysis.findings import BAD, BLANK, FINE, WORSE, Finding, Map
+from tutorlib.analysis.findings import BAD, BLANK, FINE, WORSE, Finding, Map, shape_text
 from tutorlib.models.units import round_up
 from tutorlib.tracing.memory import Access
 from tutorlib.tracing.usage import Usage, paired, places_of
@@ -57,8 +57,9 @@ def race(uses: Sequence[Usage]) -> Finding | None:
                 marks = np.where(np.isin(places_of(use.tensor), places), WORSE, FINE)
                 return Finding(
                     cause,
-                    f"In one launch, {places.size:,} elements of {use.name} are {how}. The tracer "
-                    "runs programs in turn. A GPU does not, so the result would depend on timing.",
+                    f"In one launch, part of {use.name} ({shape_text(places.shape)}) is {how}. "
+                    "The tracer runs programs in turn. A GPU does not, so the result would depend "
+                    "on timing. Each program needs positions of its own, from tl.program_id.",
                     Map(f"The race in {use.name}", marks, {FINE: "safe", WORSE: how}),
                 )
     return None

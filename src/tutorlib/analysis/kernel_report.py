@@ -176,6 +176,9 @@ def _traced(
         names = ", ".join(dict.fromkeys(watched.operators))
         found.notes.append(f"PyTorch also computes {names}. Those bytes are not counted below.")
     found.costs += waste.worth_mending(found.uses, sum(w.dot_flops for _, w in trace.launches))
+    if watched.operators:
+        seen = f"Each of its operators ({names}) makes trips of its own. Fuse them into a kernel."
+        found.costs.append(Finding("work left to PyTorch", seen))
     return trace
 
 
@@ -189,7 +192,7 @@ def _compare(
 ) -> None:
     outcome = agreement(result, reference, inputs, at_least=at_least)
     found.agrees, found.error = not outcome.fault, outcome.error
-    off = f"off by {outcome.error:.0e} of the largest value" if outcome.error else "exact"
+    off = f"off by {outcome.error:.2g} of the largest value" if outcome.error else "exact"
     verb = "differs from" if outcome.fault else "agrees with"
     found.notes.append(f"It {verb} {outcome.against}: {off} ({how}).")
     found.faults += filter(None, [outcome.fault])

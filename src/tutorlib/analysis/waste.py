@@ -12,6 +12,7 @@ from tutorlib.tracing.usage import Touches, Usage, distinct, paired, places_of
 LITTLE_REUSE = "too little reuse"
 UNREAD = "stores that nobody reads"
 INTERMEDIATE = "intermediate written to memory"
+_AGAIN = {1: "twice in part", 2: "twice", 3: "twice or more"}
 _WELL_USED = 0.6  # of its sectors; a ragged edge or an odd start alone rarely costs more
 _WORTH_SAYING = 0.1  # of the bytes needed
 _WELL_REUSED = 64  # FLOPs for each number loaded, as in a tile of 64 × 64
@@ -35,12 +36,19 @@ def _re_reads(use: Usage) -> Iterator[Finding]:
     loads = use.loads
     by_launch = distinct(paired(loads.launch, loads.places)) * loads.width
     by_program = distinct(paired(loads.program, loads.places)) * loads.width
-    in_program, in_launches = loads.nbytes - by_program, by_launch - loads.distinct_bytes
+    by_access = distinct(paired(loads.access, loads.places)) * loads.width
+    in_program, in_launches = by_access - by_program, by_launch - loads.distinct_bytes
     over = f"{use.name} is read {_how_often(loads)}"
     picture = _times_map(use, loads, "read")
+    if loads.nbytes > by_access:
+        seen = (
+            f"{over}: many lanes of one load want the same element. A mask or offsets with an axis "
+            "that the tensor lacks will do that. Load a thinner tile, and let it broadcast."
+        )
+        yield Finding("one element in many lanes", seen, picture, loads.nbytes - by_access)
     if in_program or in_launches:
         thing = "row" if use.tensor.ndim > 1 else "input"
-        often = "twice" if loads.nbytes < 2.5 * loads.distinct_bytes else "twice or more"
+        often = _AGAIN[min(round(loads.nbytes / loads.distinct_bytes), 3)]
         how = (
             "a program loads again what it had already. Load it once, and keep the tile."
             if in_program >= in_launches

@@ -102,7 +102,7 @@ class Grader:
         try:
             cells, exercises = _plan(path)
         except (runner.CourseError, OSError) as error:
-            return [Mark("", NOT_GRADED, str(error))]
+            return [Mark("", NOT_GRADED, str(error).replace(f"{path} is", "It is"))]
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
             job, results = Path(name) / "job.json", Path(name) / "marks.jsonl"
             job.write_text(json.dumps({"cells": cells, "seed": self._seed}), encoding="utf-8")

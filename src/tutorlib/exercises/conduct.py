@@ -11,6 +11,7 @@ from tutorlib.exercises.runs import Run
 from tutorlib.tracing.errors import OutOfBounds
 from tutorlib.tracing.guard import Refused, TimeUp, described, their_line
 from tutorlib.tracing.memory import Access, who
+from tutorlib.tracing.triton_adapter import type_check
 
 _LIBRARY = "tutorlib.kernels."
 _LOADING_HELPERS = "tutorlib.kernels.tiles"
@@ -48,11 +49,16 @@ def _out_of_bounds(error: OutOfBounds, access: Access, earlier: Sequence[Run]) -
     fine_when_round = bool(earlier) and not any(map(unstored, earlier[:1]))
     if not outside.size or outside.min() < 0 or not (fine_when_round or _outsizes(access)):
         return Finding(None, f"It goes out of bounds. {described(error)}", picture)
-    if tensor.is_contiguous() and access.masked_lanes and outside.tolist() == [tensor.numel()]:
+    sides = [side for side in access.tile if side > 1]
+    if not access.masked_lanes:
+        cause: str | None = "no tail mask"
+        advice = "No lane of that tile is masked off. It needs a mask that tests each of its axes."
+    elif tensor.is_contiguous() and outside.tolist() == [tensor.numel()]:
         cause, advice = "tail mask off by one", "The last index is one less than the size."
+    elif len(sides) > 1 and any(access.offsets.size % side == 0 for side in sides):
+        cause, advice = "no tail mask", "Its mask cuts the tile along one axis, and not the other."
     else:
-        cause = "no tail mask"
-        advice = "Every load and store needs a mask, with a test for each axis of its tile."
+        cause, advice = None, "Its mask lets that lane through. Check the offsets and the bound."
     fine = "It stays in bounds where tiles fit exactly, but here " * fine_when_round
     verb = "loads" if access.kind == "load" else "stores"
     seen = (
@@ -110,6 +116,8 @@ def unstored(run: Run) -> Finding | None:
     if not run.trace.launches:
         seen = "It launches no Triton kernel, and every element must come from a kernel's store."
         return Finding("no kernel launched", seen)
+    if not run.trace.programs:
+        return Finding("the edge is not covered", "Its grid has no programs. Round the grid up.")
     use = next((use for use in run.uses if use.tensor.untyped_storage() is storage), None)
     if not use or not use.stores.nbytes:
         return Finding(None, "No kernel stores anything in the tensor that it returns.")
@@ -126,10 +134,20 @@ def unstored(run: Run) -> Finding | None:
         seen += " All of them should be zero, and a kernel must write its zeros too."
     elif not missing[kept].any():
         cause = "the edge is not covered"
-        seen += " They lie at the far edge. Is the grid rounded up, and is each mask's bound right?"
+        seen += " They lie at the far edge. Check the grid, each program's offsets, and the masks."
     key = {FINE: "stored", WORSE: "never stored"}
     return Finding(cause, seen, Map("The result", np.where(missing, WORSE, FINE), key))
 
 
 def raced(run: Run) -> Finding | None:
     return faults.race(run.uses)
+
+
+def compiler_objection(run: Run) -> str:
+    """The interpreter runs some Python that Triton does not compile, such as `break`."""
+    try:
+        for launch in {launch.kernel.fn: launch for launch, _ in run.trace.launches}.values():
+            type_check(launch, (9, 0))
+    except Exception as error:  # the compiler's errors have no common class
+        return f"But it would not compile for a GPU. {described(error)}"
+    return ""

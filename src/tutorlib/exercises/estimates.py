@@ -53,6 +53,6 @@ class Estimate:
             if any(self._is_near(number, self.value * base**power) for base in (1000, 1024)):
                 return Finding("wrong unit", f"The digits are right. {self.terms}")
         if not self.within and not math.isclose(number, round(number)):
-            return Finding(None, f"A count of {self.unit} is whole. Which way must it be rounded?")
+            return Finding(None, "The answer is a whole number. Must something be rounded?")
         side = "high" if number > self.value else "low"
         return Finding(None, f"{pretty(number)} is too {side}. {self.terms}")

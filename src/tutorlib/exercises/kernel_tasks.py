@@ -68,7 +68,7 @@ class KernelTask:
             f"{last.asked:,} bytes, {last.asked / least:.2f} times the minimum of {least:,} "
             "(traced)."
         )
-        return Verdict(self.name, PASSED, detail)
+        return Verdict(self.name, PASSED, f"{detail}\n{conduct.compiler_objection(last)}".strip())
 
     def _run(self, answer: Callable[..., Any], seed: int, runs: list[Run]) -> Finding | None:
         """Fill `runs`, unless the answer breaks down on one of the inputs."""
@@ -89,7 +89,7 @@ class KernelTask:
         return None
 
     def _judge(self, runs: list[Run]) -> Finding | None:
-        for examine in (conduct.touched_inputs, conduct.unstored, conduct.raced):
+        for examine in (conduct.touched_inputs, conduct.raced, conduct.unstored):
             for run in runs:
                 if finding := examine(run):
                     return _on(run, finding)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 
@@ -68,27 +67,6 @@ def as_contiguous(x: torch.Tensor) -> torch.Tensor:
     return x.as_strided(x.shape, x.contiguous().stride())
 
 
-def online(
-    scores: torch.Tensor,
-    weigh: Callable[[torch.Tensor, slice], torch.Tensor],
-    tile: int,
-    *,
-    rescale_total: bool = True,
-    rescale_acc: bool = True,
-) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """The online softmax's last maximum, sum and accumulator. `weigh` gives one tile's part."""
-    top = scores.new_full((len(scores), 1), -1e300)
-    total = acc = torch.zeros_like(top)
-    for start in range(0, scores.shape[1], tile):
-        part = slice(start, start + tile)
-        new_top = torch.maximum(top, scores[:, part].amax(1, keepdim=True))
-        p, factor = (scores[:, part] - new_top).exp(), (top - new_top).exp()
-        total = total * (factor if rescale_total else 1) + p.sum(1, keepdim=True)
-        acc = acc * (factor if rescale_acc else 1) + weigh(p, part)
-        top = new_top
-    return top, total, acc
-
-
 STRIDES_IGNORED = (
     "strides ignored",
     "These are the values for a contiguous tensor. Pass x.stride(), and use both strides.",
@@ -106,37 +84,8 @@ ZERO_IN_MAXIMUM = (
     "A zero gets into the maximum, so a row far below zero underflows. Masked lanes, and a running "
     "maximum at its start, need minus infinity.",
 )
-ACC_NOT_RESCALED = (
-    "accumulator not rescaled",
-    "When a tile raises the maximum, all that was added up before must be multiplied by "
-    "exp(old maximum - new maximum).",
-)
-SUM_NOT_RESCALED = ("running sum not rescaled", ACC_NOT_RESCALED[1])
 NOT_ADDED_BACK = (
     "maximum not added back",
     "What was subtracted inside the exponentials must be added after the log.",
 )
 NOT_DIVIDED = ("not divided by the sum", "The weights do not add up to one.")
-
-
-def logsumexp_mistakes(scores_of: Callable[..., torch.Tensor]) -> list[Mistake]:
-    """The ways to get the log-sum-exp of each row of `scores_of(*inputs)` wrong."""
-
-    def of_scores(outputs: Callable[[torch.Tensor], Iterable[torch.Tensor]]) -> Callable[..., Any]:
-        return lambda *inputs: outputs(scores_of(*inputs))
-
-    def unscaled(x: torch.Tensor) -> Iterable[torch.Tensor]:
-        for tile in TILES:
-            top, total, _ = online(x, lambda p, _: p[:, :1], tile, rescale_total=False)
-            yield (top + total.log())[:, 0]
-
-    def shifted(x: torch.Tensor, by: torch.Tensor) -> Iterable[torch.Tensor]:
-        yield by + (x - by[:, None]).float().exp().sum(1).log()
-
-    return [
-        Mistake(*SUM_NOT_RESCALED, of_scores(unscaled)),
-        Mistake(*ZERO_PADDING, of_scores(lambda x: (padded(x, t).logsumexp(1) for t in TILES))),
-        Mistake(*NOT_SUBTRACTED, of_scores(lambda x: shifted(x, 0 * x[:, 0]))),
-        Mistake(*ZERO_IN_MAXIMUM, of_scores(lambda x: shifted(x, x.amax(1).clamp(min=0)))),
-        Mistake(*NOT_ADDED_BACK, of_scores(lambda x: [x.logsumexp(1) - x.amax(1)])),
-    ]

@@ -46,3 +46,19 @@ def too_large(need: int, limit: int, remedy: str) -> str:
         f"This tile needs {pretty(need, 'B')} of shared memory, and a block on this GPU may have "
         f"{pretty(limit, 'B')}. {remedy}"
     )
+
+
+_TIPS = {
+    "'function' object is not subscriptable": "A kernel needs @triton.jit above its def.",
+    "for ** or pow()": "Tiles have no **. Write x * x.",
+    "unsupported operand type(s) for @": "Tiles have no @. Use tl.dot(a, b).",
+    "'int' object is not iterable": "To read through a pointer, write tl.load(pointer + offsets).",
+    "invalid operands of type pointer": "A pointer is an address. tl.load fetches its value.",
+    "ValueError: axis [": "tl.max reduces one tile. To compare two, use tl.maximum.",
+    "Cannot make_shape_compatible": "Two tiles do not broadcast. Is a [:, None] missing?",
+}
+
+
+def tip_for(message: str) -> str:
+    """What a beginner most likely meant, for errors whose own words do not say."""
+    return next((tip for phrase, tip in _TIPS.items() if phrase in message), "")

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-from tutorlib.tracing.errors import KernelRuleError, OutOfBounds
+from tutorlib.tracing.errors import KernelRuleError, OutOfBounds, tip_for
 
 _TICK = 0.02
-_LONGEST_MESSAGE = 400
+_LONGEST_MESSAGE = 300
 
 
 class TimeUp(BaseException):
@@ -94,9 +94,12 @@ def their_line(error: BaseException | None) -> str:
 
 def described(error: BaseException) -> str:
     """A line or two in place of a traceback."""
-    said = str(getattr(error, "error_message", None) or error).strip()
+    cause = error
+    while getattr(cause, "error_message", "") is None and cause.__cause__:  # the compiler's chain
+        cause = cause.__cause__
+    said = " ".join(str(getattr(cause, "error_message", None) or cause).split())
     if len(said) > _LONGEST_MESSAGE:
         said = said[:_LONGEST_MESSAGE] + "…"
     if not isinstance(error, KernelRuleError | OutOfBounds | Refused | TimeUp):
         said = f"{type(error).__name__}: {said}".removesuffix(": ")
-    return f"{said}\n{their_line(error)}".strip()
+    return "\n".join(filter(None, [said, tip_for(said), their_line(error)]))

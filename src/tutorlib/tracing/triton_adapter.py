@@ -5,6 +5,7 @@ and `compile_for` compiles one for any GPU. Triton's interpreter works by patchi
 `triton.language` for the whole process, so nothing here may run beside another thread's launch.
 """
 
+import ast
 import dataclasses
 import inspect
 import math
@@ -14,6 +15,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
@@ -21,17 +23,26 @@ import numpy as np
 import torch
 import triton
 import triton.language as tl
+from triton._C.libtriton import ir
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
+from triton.language.extra import libdevice
 from triton.runtime import interpreter, jit
 from triton.runtime.autotuner import Autotuner
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from tutorlib.tracing import dialect
 from tutorlib.tracing.errors import KernelRuleError, rule_behind, too_large
 from tutorlib.tracing.memory import Access, Memory
 
 _builder = interpreter.interpreter_builder
 _Handle = interpreter.TensorHandle
+# The interpreter patches tl.exp(x) and its like, but not x.exp().
+_MATH_METHODS = [
+    name
+    for name, member in vars(tl.math).items()
+    if tl.core.is_builtin(member) and hasattr(tl.tensor, name)
+]
 
 
 @dataclass(frozen=True, eq=False)
@@ -203,11 +214,45 @@ def _rewritten(fn: types.FunctionType) -> types.FunctionType:
     scope = {**fn.__globals__, **inspect.getclosurevars(fn).nonlocals}
     if fn not in _rewrites:
         twin = types.FunctionType(fn.__code__, dict(scope), None, fn.__defaults__, fn.__closure__)
-        _rewrites[fn] = interpreter.FunctionRewriter(twin).rewrite_ast()
+        rewriter = interpreter.FunctionRewriter(twin)
+        rewriter.ast_transformer = _Transformer()
+        _rewrites[fn] = rewriter.rewrite_ast()
     code = _rewrites[fn].__code__
     added = set(code.co_names) - set(fn.__code__.co_names)
     scope |= {name: value for name, value in vars(interpreter).items() if name in added}
+    scope = dialect.NAMES | {name: _with_libdevice(value) for name, value in scope.items()}
     return types.FunctionType(code, scope, None, fn.__defaults__)
+
+
+class _Transformer(ast.NodeTransformer):
+    def visit(self, node: ast.AST) -> Any:
+        return interpreter.ASTTransformer().visit(dialect.Dialect().visit(node))
+
+
+class _Libdevice:
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        return partial(_libdevice_call, name)
+
+
+def _with_libdevice(value: Any) -> Any:
+    homes = libdevice.__name__, tl.extra.cuda.libdevice.__name__
+    if isinstance(value, types.ModuleType) and value.__name__ in homes:
+        return _Libdevice()
+    if isinstance(value, types.FunctionType) and value.__module__ in homes:
+        return partial(_libdevice_call, value.__name__)
+    return value
+
+
+def _libdevice_call(name: str, *args: Any) -> Any:
+    if name not in dialect.LIBDEVICE:
+        raise KernelRuleError(f"The tracer cannot run libdevice.{name}, though a GPU can.")
+    tiles = [interpreter.interpreter_semantic.to_tensor(arg) for arg in args]
+    result = dialect.LIBDEVICE[name](*(torch.tensor(tile.handle.data) for tile in tiles)).numpy()
+    shaped = max(tiles, key=lambda tile: tile.handle.data.size)
+    dtype = tl.int1 if result.dtype == bool else tiles[0].dtype
+    data = result.astype(bool if dtype == tl.int1 else tiles[0].handle.data.dtype)
+    kind = tl.block_type(dtype, list(data.shape)) if shaped.shape else dtype
+    return tl.tensor(_Handle(data, dtype), kind)
 
 
 @contextmanager
@@ -229,6 +274,9 @@ def _language(work: Work) -> Iterator[None]:
         stack.callback(interpreter._patch_lang(both).restore)
         # Triton's own __index__ fails on NumPy 2.4, which breaks loops with a run-time bound.
         stack.enter_context(_set(tl.tensor, __index__=lambda t: int(t.handle.data.item())))
+        methods = {name: getattr(tl.math, name) for name in _MATH_METHODS}
+        stack.enter_context(_set(tl.tensor, **methods))
+        stack.enter_context(_set(tl.extra, libdevice=_Libdevice()))
         stack.enter_context(_set(jit.JITFunction, __call__=call, __get__=as_method))
         options = dataclasses.replace(_builder.options, sanitize_overflow=False)
         gpu_rules = {**_builder.codegen_fns, "min_dot_size": lambda a, b: (1, 1, 16)}
@@ -334,8 +382,8 @@ def _arithmetic(work: Work) -> Iterator[None]:
 # Compiling
 
 
-def compile_for(launch: Launch, capability: tuple[int, int]) -> Any:
-    """Compile as a real launch on such a GPU would, with the same hints and into the same cache."""
+def _prepared(launch: Launch, capability: tuple[int, int]) -> tuple[Any, Any, Any, Any]:
+    """The source with a real launch's hints, and the target, back end and options for it."""
     kernel = launch.kernel
     target = GPUTarget("cuda", 10 * capability[0] + capability[1], 32)
     backend = make_backend(target)
@@ -348,12 +396,27 @@ def compile_for(launch: Launch, capability: tuple[int, int]) -> Any:
     parsed, signature, constants, hints = kernel._pack_args(
         backend, options, *binder(**launch.arguments, **options)
     )
+    return ASTSource(kernel, signature, constants, hints), target, backend, parsed
+
+
+def compile_for(launch: Launch, capability: tuple[int, int]) -> Any:
+    """Compile as a real launch on such a GPU would, and into the same cache."""
     try:
-        source = ASTSource(kernel, signature, constants, hints)
-        return triton.compile(source, target=target, options=vars(parsed))
+        source, target, _, options = _prepared(launch, capability)
+        return triton.compile(source, target=target, options=vars(options))
     except Exception as error:
         _explain(error)
         raise
+
+
+def type_check(launch: Launch, capability: tuple[int, int]) -> None:
+    """Run only the compiler's first stage, which raises its errors of syntax and type quickly."""
+    source, target, backend, options = _prepared(launch, capability)
+    context = ir.context()
+    ir.load_dialects(context)
+    backend.load_dialects(context)
+    codegen = backend.get_codegen_implementation(options)
+    source.make_ir(target, options, codegen, backend.get_module_map(), context)
 
 
 def cuobjdump() -> str:

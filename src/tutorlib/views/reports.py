@@ -1,5 +1,6 @@
 """The page that `tutorlib.report` shows."""
 
+from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 from tutorlib.tracing.usage import Usage
@@ -26,8 +27,10 @@ def report(found: "Report", *, pictures: bool = True) -> View:
     parts = [note("info", line) for line in found.notes]
     if found.uses:
         rows: dict[str, dict[str, Any]] = {}
-        for number, use in enumerate(found.uses, 1):
-            rows[f"{use.name} ({number})" if use.name in rows else use.name] = _row(use)
+        seen: Counter[str] = Counter()
+        for use in found.uses:  # several launches may give one parameter different tensors
+            seen[use.name] += 1
+            rows[use.name + f", tensor {seen[use.name]}" * (use.name in rows)] = _row(use)
         rows["in all"] = {
             "asked for [B]": found.bytes_asked,
             "needed [B]": found.bytes_needed,

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import torch
@@ -13,6 +12,7 @@ from tutorlib.exercises import mistakes
 from tutorlib.exercises.budgets import Rule, at_most_stored
 from tutorlib.exercises.mistakes import Mistake
 from tutorlib.exercises.runs import Run
+from tutorlib.exercises.sets.online import mean_mistakes
 from tutorlib.tracing.usage import Usage
 
 _TILES = [16, 32, 64, 128, 256, 512]
@@ -100,12 +100,6 @@ class Mask:
         picture = Map("The tiles of scores that are visited", marks, key, "key", "query")
         return Finding("masked tiles not skipped", seen, picture)
 
-    def _online(self, q: Tensor, k: Tensor, v: Tensor, **flaws: bool) -> Iterator[Tensor]:
-        for tile in _TILES:
-            masked = self.scores(q, k)
-            _, total, acc = mistakes.online(masked, lambda p, part: p @ v[part], tile, **flaws)
-            yield acc / total
-
     def _zero_scores(self, q: Tensor, k: Tensor, v: Tensor) -> Iterator[Tensor]:
         """Keys past the end, or hidden keys in the tiles that are visited, score 0."""
         position = torch.arange(len(q))
@@ -140,12 +134,9 @@ class Mask:
         return lambda *inputs: [mask.attend(*inputs) for mask in masks]
 
     def mistakes(self) -> list[Mistake]:
-        acc, total = mistakes.ACC_NOT_RESCALED, mistakes.SUM_NOT_RESCALED
         found = [
             *scale_mistakes(self.attend),
-            Mistake(*acc, partial(self._online, rescale_acc=False)),
-            Mistake(*total, partial(self._online, rescale_total=False)),
-            Mistake(*acc, partial(self._online, rescale_acc=False, rescale_total=False)),
+            *mean_mistakes(lambda q, k, v: (self.scores(q, k), v[None])),
             Mistake(
                 mistakes.ZERO_PADDING[0],
                 "Keys that should not count have a score of 0, and so a weight of exp(0). Set "

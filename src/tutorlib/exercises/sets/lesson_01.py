@@ -13,8 +13,9 @@ TASKS = [
         {
             (40 * MIB - _WEIGHTS) / _ROW: ("output not counted", "Writes pass through L2 too."),
             40 * MIB / (2 * _ROW): ("weights not counted", "The weights take most of the room."),
-            (40e6 - _WEIGHTS) / (2 * _ROW): ("MB taken for MiB", "A MiB is 1,048,576 bytes."),
+            (40e6 - _WEIGHTS) // (2 * _ROW): ("MB taken for MiB", "A MiB is 1,048,576 bytes."),
         },
+        within=0,
     ),
     Estimate(
         "chase_time",

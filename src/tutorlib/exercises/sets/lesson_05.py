@@ -13,6 +13,7 @@ from tutorlib.exercises.sets.shapes import (
     ROW_BYTES,
     ROWS,
     SEVERAL,
+    SPARE,
     TRANSPOSED,
 )
 
@@ -125,7 +126,7 @@ TASKS = [
         _row_range,
         _range_cases,
         lambda draw: (draw(4096, 4096),),
-        [at_most_bytes(ROW_BYTES + 4 * ROWS), COALESCED, tiles_of_at_most(256, "x", axis=1)],
+        [at_most_bytes(ROW_BYTES + SPARE), COALESCED, tiles_of_at_most(256, "x", axis=1)],
         "8 columns",
         [
             Mistake(

@@ -133,8 +133,8 @@ TASKS = [
                 lambda x: (_rms_norm(padded(x, tile))[:, : x.shape[1]] for tile in TILES),
             ),
             Mistake(
-                "1e-6 forgotten",
-                "It matters only when a whole row is tiny, and then it prevents 0 / 0.",
+                "1e-6 missing or misplaced",
+                "It belongs under the root, and matters only when a whole row is tiny.",
                 lambda x: [x / x.square().mean(1, True).sqrt()],
             ),
         ],
@@ -157,6 +157,11 @@ TASKS = [
                 lambda x, lengths: [x.softmax(1)],
             ),
             Mistake(*ZERO_PADDING, lambda x, lengths: _zero_padded(_hidden(x, lengths, 0.0))),
+            Mistake(
+                "padding let in",
+                "The load is rounded up, and the padding that it brings is not masked afterwards.",
+                lambda x, lengths: [_padded_softmax(x, (lengths + 15) // 16 * 16)],
+            ),
             Mistake(*NOT_SUBTRACTED, lambda x, lengths: [_shifted(_hidden(x, lengths), 0.0)]),
             Mistake(
                 "mask off by one",

@@ -1,5 +1,4 @@
 import math
-from collections.abc import Iterator
 
 import torch
 
@@ -7,27 +6,23 @@ from tutorlib.exercises.budgets import COALESCED, at_most_bytes, tiles_of_at_mos
 from tutorlib.exercises.estimates import Estimate
 from tutorlib.exercises.kernel_tasks import KernelTask
 from tutorlib.exercises.mistakes import (
-    ACC_NOT_RESCALED,
     NOT_ADDED_BACK,
     NOT_DIVIDED,
     NOT_SUBTRACTED,
-    SUM_NOT_RESCALED,
     TILES,
     ZERO_IN_MAXIMUM,
     ZERO_PADDING,
     Mistake,
-    logsumexp_mistakes,
-    online,
     padded,
 )
 from tutorlib.exercises.runs import Draw, Inputs
+from tutorlib.exercises.sets.online import logsumexp_mistakes, mean_mistakes
 from tutorlib.exercises.sets.shapes import (
-    LARGE,
     RAGGED,
     ROUND,
     ROW_BYTES,
-    ROWS,
     SEVERAL,
+    SPARE,
     VECTOR,
     score_rows,
 )
@@ -48,7 +43,7 @@ def _softplus_cases(draw: Draw) -> dict[str, Inputs]:
         ROUND: draw(2048),
         RAGGED: draw(37),
         "values up to 80": torch.linspace(-80, 80, 161) + draw(161) / 100,
-        LARGE: torch.linspace(-300, 300, 101) + draw(101) / 100,
+        "values from -300 to 300": torch.linspace(-300, 300, 101) + draw(101) / 100,
         SEVERAL: draw(VECTOR),
     }
     return {label: (x.half(),) for label, x in cases.items()}
@@ -60,12 +55,6 @@ def _weighted_mean(x: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
 
 def _mean_cases(draw: Draw) -> dict[str, Inputs]:
     return {label: (x, draw(*x.shape) + 2) for label, x in score_rows(draw).items()}
-
-
-def _online_mean(x: torch.Tensor, v: torch.Tensor, **flaws: bool) -> Iterator[torch.Tensor]:
-    for tile in TILES:
-        _, total, acc = online(x, lambda p, part: (p * v[:, part]).sum(1, True), tile, **flaws)
-        yield (acc / total)[:, 0]
 
 
 def _mean_shifted(x: torch.Tensor, v: torch.Tensor, by: torch.Tensor | float) -> torch.Tensor:
@@ -97,7 +86,7 @@ TASKS = [
         _logsumexp,
         lambda draw: {label: (x,) for label, x in score_rows(draw).items()},
         lambda draw: (draw(4096, 4096),),
-        [at_most_bytes(ROW_BYTES + 4 * ROWS), COALESCED, _SHORT_TILES],
+        [at_most_bytes(ROW_BYTES + SPARE), COALESCED, _SHORT_TILES],
         "8 columns",
         logsumexp_mistakes(lambda x: x),
     ),
@@ -128,15 +117,10 @@ TASKS = [
         _weighted_mean,
         _mean_cases,
         lambda draw: (draw(4096, 4096), draw(4096, 4096) + 2),
-        [at_most_bytes(2 * ROW_BYTES + 4 * ROWS), COALESCED, _SHORT_TILES],
+        [at_most_bytes(2 * ROW_BYTES + SPARE), COALESCED, _SHORT_TILES],
         "8 columns",
         [
-            Mistake(*ACC_NOT_RESCALED, lambda x, v: _online_mean(x, v, rescale_acc=False)),
-            Mistake(*SUM_NOT_RESCALED, lambda x, v: _online_mean(x, v, rescale_total=False)),
-            Mistake(
-                *ACC_NOT_RESCALED,
-                lambda x, v: _online_mean(x, v, rescale_acc=False, rescale_total=False),
-            ),
+            *mean_mistakes(lambda x, v: (x, v[..., None])),
             Mistake(
                 *ZERO_PADDING,
                 lambda x, v: (_weighted_mean(padded(x, tile), padded(v, tile)) for tile in TILES),

@@ -32,6 +32,10 @@ def _whole_slabs(a: torch.Tensor, b: torch.Tensor) -> Iterator[torch.Tensor]:
     return (a[:, :stop] @ b[:stop] for stop in {len(b) // tile * tile for tile in TILES})
 
 
+def _step_of_one(a: torch.Tensor, b: torch.Tensor) -> Iterator[torch.Tensor]:
+    return (a * torch.arange(1, len(b) + 1).clamp(max=tile) @ b for tile in TILES)
+
+
 _LAST_SLAB = "accumulator overwritten", "Only the last slab counts. Add each product to the rest."
 _WHOLE_SLABS = "last slab dropped", "The loop stops before the part of K that fills no whole slab."
 
@@ -70,17 +74,24 @@ TASKS = [
             2048**3 * (1 / 128 + 1 / 64) / MIB: ("elements taken for bytes", "Each is 2 bytes."),
             2 * 2048**3 * 2 / 128 / MIB: ("square tile assumed", "A is read once for 64 columns."),
             2 * 2048**3 * 2 / 64 / MIB: ("square tile assumed", "B is read once for 128 rows."),
+            2 * (2048**3 * (1 / 128 + 1 / 64) + 2048**2) / MIB: ("store counted", "Count loads."),
         },
+        within=0,
     ),
     KernelTask(
         "matmul",
         _matmul,
         lambda draw: {label: (draw(m, k), draw(k, n)) for label, (m, n, k) in _SIZES.items()},
         lambda draw: draw.several(2, 2048, 2048),
-        # Whole tiles, for a kernel that wraps its offsets round in place of masking them.
-        [at_most_bytes(_tiled(96, 112, 144, 16)), COALESCED],
+        # Whole tiles, for a kernel that wraps its offsets round in place of masking them. The
+        # stores admit one that splits K among a few programs.
+        [at_most_stored(4 * 4 * _M * _N), at_most_bytes(_tiled(96, 112, 144, 16)), COALESCED],
         "16 × 16, with slabs 16 deep",
-        [Mistake(*_LAST_SLAB, _last_slab), Mistake(*_WHOLE_SLABS, _whole_slabs)],
+        [
+            Mistake(*_LAST_SLAB, _last_slab),
+            Mistake(*_WHOLE_SLABS, _whole_slabs),
+            Mistake("slabs overlap", "The loop must step by the slab's depth.", _step_of_one),
+        ],
     ),
     Estimate(
         "blocks_an_sm",

@@ -5,10 +5,10 @@ import torch
 from tutorlib.exercises.budgets import at_most_bytes, tiles_of_at_most
 from tutorlib.exercises.estimates import Estimate
 from tutorlib.exercises.kernel_tasks import KernelTask
-from tutorlib.exercises.mistakes import logsumexp_mistakes
 from tutorlib.exercises.runs import Draw, Inputs
 from tutorlib.exercises.sets import attention_rules as rules
-from tutorlib.exercises.sets.shapes import LARGE, RAGGED, ROUND, SEVERAL
+from tutorlib.exercises.sets.online import logsumexp_mistakes
+from tutorlib.exercises.sets.shapes import LARGE, PEAK, RAGGED, ROUND, SEVERAL
 from tutorlib.models import attention_traffic, matmul_traffic
 from tutorlib.models.units import MIB
 
@@ -19,11 +19,13 @@ _SMALLEST = "16 queries by 16 keys"
 
 def _cases(draw: Draw, count: int) -> dict[str, Inputs]:
     q, k, v = draw.several(3, 50, 16)
+    first = (torch.arange(135) == 0)[:, None]
     cases = {
         ROUND: draw.several(3, 64, 16),
         RAGGED: draw.several(3, 37, 64),
         "one token": draw.several(3, 1, 32),
         LARGE: (q + 8, k + 8, v),  # every score is near 256
+        PEAK: (draw(135, 16) + 2, draw(135, 16) + 30 * first, draw(135, 16)),
         SEVERAL: draw.several(3, _N, _D),
     }
     return {label: inputs[:count] for label, inputs in cases.items()}
@@ -90,7 +92,10 @@ TASKS = [
             3: ("each input read once", "That is DRAM's share. Every program asks for all keys."),
             1 + 2 * 4096 / 64: ("wrong side of the tile", "block_m sets how many programs run."),
             1 + 4096 / 128: ("values not counted", "Every program reads V as well as K."),
+            2 * 4096 / 128: ("queries not counted", "Q is loaded too."),
+            2 + 2 * 4096 / 128: ("store counted", "The question is about the loads alone."),
         },
+        within=0,
     ),
     # A tile of 16 queries sees 65 keys, which can touch six tiles of 16.
     _attention_task("window_attention", rules.Mask(True, _WINDOW), 4 * _D * _WHOLE * (1 + 2 * 6)),
