@@ -41,7 +41,8 @@ def double(x, block=256, step=None, n=None, out=None):
     return out
 
 
-def test_a_good_kernel_gets_its_figures_and_no_complaint(device):
+def test_a_good_kernel_gets_its_figures_and_no_complaint(device, monkeypatch):
+    monkeypatch.setenv(journal.RECORDING, "H100")
     x = torch.randn(37, 200, device=device).half()
     found = tutorlib.report(kernels.softmax, x, reference=partial(torch.softmax, dim=-1))
     assert found.agrees and 0 < found.error < 2e-3
@@ -188,4 +189,5 @@ def test_on_a_gpu_a_large_case_is_placed_under_its_own_roof(fn, dtype, precision
     found = tutorlib.report(fn, a, b, reference=torch.matmul)
     assert found.agrees and "too large to trace" in found.message, found.message
     placed = found.placement
-    assert (placed.precision, placed.flops, placed.nbytes) == (precision, 2 * 2048**3, 3 * a.nbytes)
+    assert (placed.precision, placed.nbytes) == (precision, 3 * a.nbytes)
+    assert placed.flops == pytest.approx(2 * 2048**3)

@@ -32,6 +32,9 @@ def beside(
     case = shapes_text(task.named(task.timed(Draw(0, "meta"))))
     try:
         rehearse(answer, task, gpu)
+    except FAILURES as error:
+        return f"Not timed: tracing a few of its programs for {case} failed. {described(error)}"
+    try:
         inputs = task.timed(Draw(0, "cuda"))
         expected = task.reference(*widened(inputs))
         tolerance = max(tolerance_for(*inputs), TF32_TOLERANCE)

@@ -116,7 +116,7 @@ TASKS = [
         "weighted_mean",
         _weighted_mean,
         _mean_cases,
-        lambda draw: (draw(4096, 4096), draw(4096, 4096) + 2),
+        lambda draw: draw.several(2, 4096, 4096),
         [at_most_bytes(2 * ROW_BYTES + SPARE), COALESCED, _SHORT_TILES],
         "8 columns",
         [
