@@ -17,6 +17,8 @@ from tutorlib import kernels, models
 from tutorlib.exercises import catalog, speed
 from tutorlib.kernels.tiled_transpose import transpose_kernel
 from tutorlib.measure import journal
+from tutorlib.tracing.guard import their_line
+from tutorlib.tracing.watching import watch
 
 
 @pytest.fixture(autouse=True)
@@ -236,6 +238,12 @@ def test_an_answer_may_print(capsys):
 def test_estimates(name, answer, words):
     verdict = tutorlib.check(name, answer)
     assert words in verdict.message and verdict.passed == (words == "passed")
+
+
+def test_wherever_the_time_runs_out_the_line_is_the_learners():
+    for _ in range(100):
+        watched = watch(cubic_with(spinning), [torch.ones(9)], seconds=0.015, strict=True)
+        assert their_line(watched.error).startswith(("In spinning", "In launch"))
 
 
 def test_an_endless_layout_is_stopped():

@@ -39,7 +39,9 @@ def _is_theirs(frame: FrameType) -> bool:
     module = _module(frame)
     if module.split(".")[0] == "tutorlib":
         return False
-    return module == "__main__" or not is_installed(module, frame.f_code.co_filename)
+    file = frame.f_code.co_filename
+    generated = file == "<string>"  # such as a dataclass's __init__
+    return module == "__main__" or not (generated or is_installed(module, file))
 
 
 def _may_interrupt(frame: FrameType | None, owner: FrameType) -> bool:
