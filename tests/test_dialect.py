@@ -1,5 +1,9 @@
 """The interpreter means by a kernel what the compiler does."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 import triton
@@ -67,3 +71,12 @@ def test_traced_and_compiled_values_agree_with_pytorch(fn, reference, device):
 def test_a_libdevice_function_that_cannot_be_traced_is_named():
     with pytest.raises(tutorlib.KernelRuleError, match="libdevice.j0"):
         tutorlib.trace(apply, *torch.randn(2, 256), unknown)
+
+
+def test_a_trace_that_comes_first_does_not_spoil_the_compiler():
+    script = (
+        "from test_dialect import *; x = torch.ones(256); tutorlib.trace(apply, x, x, extremes); "
+        "print(tutorlib.report(apply, x, x, extremes).advice)"
+    )
+    said = subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parent)
+    assert b"does not compile" not in said

@@ -10,7 +10,7 @@ from wrong_answers import WRONG
 
 import tutorlib
 from tutorlib import models
-from tutorlib.exercises import catalog, speed
+from tutorlib.exercises import catalog, kernel_tasks, speed
 from tutorlib.exercises.estimates import Estimate
 from tutorlib.exercises.handouts import answer_in, handout
 from tutorlib.exercises.kernel_tasks import KernelTask
@@ -125,7 +125,8 @@ def test_a_detective_case_is_right_and_only_over_budget(name, cause):
 
 
 @pytest.mark.parametrize("name", [n for n in KERNELS if TASKS[n].admits != "one whole row"])
-def test_the_stated_tile_is_the_smallest_that_meets_the_budget(name):
+def test_the_stated_tile_is_the_smallest_that_meets_the_budget(name, monkeypatch):
+    monkeypatch.setattr(kernel_tasks, "SECONDS", 0.01)  # as on a very slow machine
     side = int(re.match(r"\d+", TASKS[name].admits)[0])
     tiles = [tile for tile in ("block", "block_m", "block_n") if f"{tile}=" in handout(name).code]
     smallest = dict.fromkeys(tiles, side)

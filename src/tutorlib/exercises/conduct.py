@@ -12,10 +12,10 @@ from tutorlib.tracing.errors import OutOfBounds
 from tutorlib.tracing.guard import Refused, TimeUp, described, their_line
 from tutorlib.tracing.memory import Access, who
 from tutorlib.tracing.triton_adapter import type_check
+from tutorlib.tracing.watching import STALL
 
 _LIBRARY = "tutorlib.kernels."
 _LOADING_HELPERS = "tutorlib.kernels.tiles"
-_STALL = 1.0  # seconds in one program
 _MANY_LAUNCHES = 100
 
 
@@ -72,9 +72,9 @@ def _out_of_bounds(error: OutOfBounds, access: Access, earlier: Sequence[Run]) -
 def _too_slow(run: Run, error: TimeUp, stalled: float) -> Finding:
     """An endless loop, unless the time went on a great many programs that did finish."""
     launches = run.trace.launches
-    if stalled > _STALL or len(launches) > _MANY_LAUNCHES:
+    if stalled >= STALL or len(launches) > _MANY_LAUNCHES:
         seen = f"{error} A right answer needs a fraction of that time. Does every loop end?"
-        if stalled > _STALL:
+        if stalled >= STALL:
             return Finding("endless loop", f"{seen}\n{their_line(error)}")
         return Finding(None, f"{seen} It made {len(launches):,} launches.\n{their_line(error)}")
     finished = sum(work.finished for _, work in launches)

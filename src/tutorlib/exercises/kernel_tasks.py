@@ -20,6 +20,7 @@ from tutorlib.tracing.tracer import require_launcher
 from tutorlib.tracing.watching import watch
 
 SECONDS = 3.5  # of CPU time, for all the inputs together
+_STEPS = 4000  # programs and accesses on one input: more than any admitted tile takes
 # Of the largest value. It admits a rounding to fp16 on the way, and no mistake of the lessons.
 _TOLERANCE = {torch.float32: 1e-3, torch.float16: 2e-3}
 
@@ -75,7 +76,7 @@ class KernelTask:
         left = SECONDS
         for label, inputs in self.cases(Draw(seed)).items():
             named, wide, start = self.named(inputs), widened(inputs), time.thread_time()
-            watched = watch(answer, inputs, seconds=left, strict=True)
+            watched = watch(answer, inputs, seconds=left, strict=True, steps=_STEPS)
             left -= time.thread_time() - start
             run, error = Run(label, named, wide, self.reference, watched.trace), watched.error
             if isinstance(error, TimeUp):

@@ -19,7 +19,7 @@ _LARGEST_TILE = 2**16  # lanes: every register of an SM. Compiling more can take
 
 def rehearse(answer: Callable[..., Any], task: KernelTask, gpu: GPU) -> None:
     """Trace a few programs at the timed size. A stray access on a GPU would break CUDA for good."""
-    with time_limit(3):
+    with time_limit(5):
         launches = sample(partial(answer, *task.timed(Draw(0, "meta"))), gpu)
     for access in (access for _, work, _ in launches for access in work.accesses):
         if access.offsets.size + access.masked_lanes > _LARGEST_TILE:

@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
@@ -56,10 +56,11 @@ def _may_interrupt(frame: FrameType | None, owner: FrameType) -> bool:
 
 
 @contextmanager
-def time_limit(seconds: float) -> Iterator[None]:
+def time_limit(seconds: float, unless: Callable[[], bool] = lambda: False) -> Iterator[None]:
     """Raise `TimeUp` after this much CPU time, so that a busy machine changes no outcome.
 
-    Code that sleeps is stopped by the clock instead. Only the main thread can be stopped.
+    Code that sleeps is stopped by the clock instead. Only the main thread can be stopped. The code
+    may go on for as long as `unless()` is true.
     """
     if threading.current_thread() is not threading.main_thread():
         yield
@@ -70,7 +71,8 @@ def time_limit(seconds: float) -> Iterator[None]:
     def tick(_: int, frame: FrameType | None) -> None:
         passed, used = time.monotonic() - started, time.thread_time() - had_used
         asleep = passed > seconds and used < passed / 10
-        if (used > seconds or asleep) and frame is not owner and _may_interrupt(frame, owner):
+        overdue = (used > seconds or asleep) and not unless()
+        if overdue and frame is not owner and _may_interrupt(frame, owner):
             raise TimeUp(f"Stopped after {seconds:g} s.")
 
     handler = signal.signal(signal.SIGALRM, tick)

@@ -22,6 +22,7 @@ from unittest.mock import patch
 import numpy as np
 import torch
 import triton
+import triton.compiler.code_generator  # first, or it would keep patched builtins such as max
 import triton.language as tl
 from triton._C.libtriton import ir
 from triton.backends.compiler import GPUTarget

@@ -16,6 +16,8 @@ from tutorlib.tracing.routing import INTERPRETER, taking_launches
 from tutorlib.tracing.tracer import Trace
 from tutorlib.tracing.triton_adapter import Launch, Work, interpret
 
+STALL = 1.5  # seconds in one program, after which it is taken never to end
+_LONGEST_OVERRUN = 10.0
 _ALLOCATORS = ("empty", "zeros", "ones", "full", "scalar_tensor")
 _HARMLESS = ("zero_", "fill_.Scalar", "_unsafe_view")
 _READERS = ("numpy", "tolist", "item", "__array__", "__dlpack__")
@@ -82,12 +84,17 @@ class _NoReading(TorchFunctionMode):
 
 
 def watch(
-    fn: Callable[..., Any], inputs: Sequence[Any], *, seconds: float, strict: bool
+    fn: Callable[..., Any], inputs: Sequence[Any], *, seconds: float, strict: bool, steps: int = 0
 ) -> Watched:
-    """Trace `fn(*inputs)` for at most `seconds`. With `strict`, PyTorch may compute nothing."""
+    """Trace `fn(*inputs)` for at most `seconds`. With `strict`, PyTorch may compute nothing.
+
+    So that a slow machine fails nobody, it may overrun while it keeps starting programs, and has
+    run fewer than `steps` programs and accesses.
+    """
     launches: list[tuple[Launch, Work]] = []
     operators = _Operators(strict)
     started = time.monotonic()
+    last_call = started + _LONGEST_OVERRUN
 
     def programs(launch: Launch) -> Iterator[int]:
         nonlocal started
@@ -103,9 +110,15 @@ def watch(
         finally:
             operators.paused = False
 
+    def progressing() -> bool:
+        done = sum(work.finished + len(work.accesses) for _, work in launches)
+        now = time.monotonic()
+        return done < steps and now - started < STALL and now < last_call
+
     reading = _NoReading(operators) if strict else nullcontext()
+    limit = time_limit(seconds, unless=progressing)
     try:
-        with taking_launches(run, INTERPRETER), operators, reading, time_limit(seconds):
+        with taking_launches(run, INTERPRETER), operators, reading, limit:
             result = fn(*inputs)
     except FAILURES as error:
         return Watched(Trace(None, launches), error, operators.computed, time.monotonic() - started)
