@@ -1,7 +1,15 @@
 """References in float64, and awkward inputs."""
 
+from contextlib import contextmanager
+from dataclasses import replace
+from unittest.mock import patch
+
 import pytest
 import torch
+
+from tutorlib import models
+from tutorlib.tracing import routing
+from tutorlib.tracing.resources import planned_launches, resources_of
 
 DTYPES = [torch.float16, torch.bfloat16, torch.float32]
 each_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=["fp16", "bf16", "fp32"])
@@ -37,6 +45,34 @@ def attention_reference(q, k, v, causal=False, scale=None, key_lengths=None):
     cut = [(q[[b]], k[[b], :, :n], v[[b], :, :n]) for b, n in enumerate(key_lengths)]
     return torch.cat([attention_reference(*one, causal, scale) for one in cut])
 
+
+def linear_reference(q, k, v, causal=False):
+    k, v = (x.double().repeat_interleave(q.shape[1] // k.shape[1], 1) for x in (k, v))
+    q, k = (torch.nn.functional.elu(x) + 1 for x in (q.double(), k))
+    weights = (q @ k.mT).tril(k.shape[2] - q.shape[2] if causal else k.shape[2])
+    return (weights / weights.sum(-1, keepdim=True)).nan_to_num(0) @ v
+
+
+def inputs(device, queries, keys=None, d=32, batch=1, heads=1, kv_heads=None, dtype=torch.float16):
+    q = torch.randn(batch, heads, queries, d, device=device).to(dtype)
+    shape = 2, batch, kv_heads or heads, queries if keys is None else keys, d
+    return q, *torch.randn(shape, device=device).to(dtype)
+
+
+@contextmanager
+def interpreting_as(**changes):
+    """Launchers plan CPU tensors for a GPU that differs from the interpreter's in these ways."""
+    with patch.object(routing, "INTERPRETER", replace(routing.INTERPRETER, **changes)):
+        yield
+
+
+def compiled_for(gpu, call):
+    """The resources of every kernel that `call` would launch on a GPU of this name."""
+    spec = models.gpu(gpu)
+    return [resources_of(launch, spec) for launch in planned_launches(call, spec)]
+
+
+causal_or_not = pytest.mark.parametrize("causal", [False, True], ids=["full", "causal"])
 
 LAYOUTS = ["contiguous", "transposed", "sliced", "stepped", "expanded"]
 

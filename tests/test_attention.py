@@ -1,30 +1,29 @@
-import dataclasses
 import itertools
 
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import LAYOUTS, assert_close, attention_reference, each_dtype, far_apart, laid_out
+from support import (
+    LAYOUTS,
+    assert_close,
+    attention_reference,
+    causal_or_not,
+    each_dtype,
+    far_apart,
+    inputs,
+    interpreting_as,
+    laid_out,
+)
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 from tutorlib import KernelRuleError, kernels
-from tutorlib.tracing import routing
-
-
-def inputs(device, queries, keys=None, d=32, batch=1, heads=1, kv_heads=None, dtype=torch.float16):
-    q = torch.randn(batch, heads, queries, d, device=device).to(dtype)
-    shape = 2, batch, kv_heads or heads, queries if keys is None else keys, d
-    return q, *torch.randn(shape, device=device).to(dtype)
 
 
 def check(q, k, v, block_m=None, block_n=None, **options):
     out = kernels.attention(q, k, v, block_m=block_m, block_n=block_n, **options)
     assert_close(out, attention_reference(q, k, v, **options))
     return out
-
-
-causal_or_not = pytest.mark.parametrize("causal", [False, True], ids=["full", "causal"])
 
 
 @each_dtype
@@ -145,8 +144,7 @@ def test_a_tile_that_cannot_fit_names_one_that_does():
 def test_random_cases_by_pointers_and_by_descriptors(queries, keys, causal, tma, data):
     lengths = data.draw(st.none() | st.lists(st.integers(0, keys), min_size=2, max_size=2))
     tile = {side: data.draw(st.sampled_from([16, 32])) for side in ("block_m", "block_n")}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(routing, "INTERPRETER", dataclasses.replace(routing.INTERPRETER, tma=tma))
+    with interpreting_as(tma=tma):
         check(
             *inputs("cpu", queries, keys, d=24, batch=2), causal=causal, key_lengths=lengths, **tile
         )

@@ -7,6 +7,7 @@ from tutorlib import KernelRuleError, kernels, models
 from tutorlib.tracing.routing import INTERPRETER, Target, taking_launches
 
 M, Q = torch.ones(4, 4), torch.ones(2, 4, 5, 16)
+ONE = Q[:, :, :1]
 
 
 def no_launch(launch):
@@ -39,6 +40,11 @@ def no_launch(launch):
             "q has 5 heads",
         ),
         (lambda: kernels.attention(*[torch.ones(1, 1, 1, 257)] * 3), ValueError, "head_dim 257"),
+        (lambda: kernels.decode_attention(Q, Q, Q), ValueError, "q must have length 1, got 5"),
+        (lambda: kernels.decode_attention(ONE[:, :3], Q, Q), ValueError, "q has 3 heads"),
+        (lambda: kernels.decode_attention(ONE, Q, Q, key_lengths=[1, 6]), ValueError, "got 6"),
+        (lambda: kernels.linear_attention(Q, Q.half(), Q), TypeError, "k is torch.float16"),
+        (lambda: kernels.linear_attention(Q[:, :3], Q, Q), ValueError, "q has 3 heads"),
         (lambda: kernels.attention(Q, Q, Q, block_m=200), KernelRuleError, "block_m.*power of two"),
         (lambda: kernels.attention(Q, Q, Q, block_n=8), KernelRuleError, "block_n.*at least 16"),
         (lambda: kernels.attention(Q, Q, Q, key_lengths=[1]), ValueError, "key_lengths.*shape"),
@@ -59,6 +65,8 @@ def test_refusals(call, error, words):
         (kernels.softmax, ()),
         (kernels.matmul, (M,)),
         (kernels.attention, (Q, Q)),
+        (kernels.decode_attention, (ONE, ONE)),
+        (kernels.linear_attention, (Q, Q)),
     ],
 )
 def test_a_gradient_is_never_dropped_silently(device, kernel, others):

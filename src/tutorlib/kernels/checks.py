@@ -81,6 +81,12 @@ def attention_shapes(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> None:
         raise ValueError(f"q has head_dim {q.shape[3]}; this kernel takes 1 to {MAX_HEAD_DIM}")
 
 
+def decode_shapes(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> None:
+    attention_shapes(q, k, v)
+    if q.shape[2] != 1:
+        raise ValueError(f"q must have length 1, got {q.shape[2]}. For more, use attention.")
+
+
 def tile_sides(**sides: int | None) -> None:
     for name, side in sides.items():
         if side is not None and (not isinstance(side, int) or side not in (16, 32, 64, 128, 256)):

@@ -32,6 +32,11 @@ def with_aligned_rows(x: torch.Tensor) -> torch.Tensor:
     return x.new_empty(*x.shape[:-1], round_up(cols, 16))[..., :cols].copy_(x)
 
 
+def by_pointers(x: torch.Tensor) -> Tiled:
+    """`x` for `load_tile` and `store_tile`, in tiles of any shape, and never by a descriptor."""
+    return x, tuple(x.shape), x.stride()
+
+
 def tiled(x: torch.Tensor, rows: int, cols: int) -> Tiled:
     """`x` as a kernel argument for `load_tile` and `store_tile`, in tiles of (rows, cols)."""
     if target_for(x).tma and _has_aligned_rows(x) and max(x.shape) < 2**31:

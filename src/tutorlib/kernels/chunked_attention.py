@@ -1,0 +1,211 @@
+"""Linear attention, a chunk of tokens at a time. All earlier keys live on in a d × d state.
+
+The state is a sum over keys, so a long sequence is cut into segments that run side by side: one
+kernel sums each segment, and a second starts each from the sums of those before it.
+"""
+
+import torch
+import triton
+import triton.language as tl
+
+from tutorlib.kernels import checks
+from tutorlib.kernels.tiles import (
+    Tiled,
+    by_pointers,
+    load_tile,
+    store_tile,
+    tiled,
+    with_aligned_rows,
+)
+from tutorlib.models.units import KIB, round_up
+from tutorlib.tracing.routing import Target, running_on, target_for
+
+_MOST_SEGMENTS = 32
+_FEWEST_CHUNKS = 4  # in a segment
+
+
+@triton.jit
+def features(x: tl.tensor) -> tl.tensor:
+    """elu(x) + 1, which is always positive."""
+    wide = x.to(tl.float32)
+    return tl.where(wide > 0, wide + 1, tl.exp(wide)).to(x.dtype)
+
+
+@triton.jit
+def key_features(k_tile: tl.tensor, rows: tl.tensor, head_dim: tl.tensor) -> tl.tensor:
+    """The features of the first `rows` keys. Padding needs zeros, and the feature of 0 is 1."""
+    real = tl.arange(0, k_tile.shape[0])[:, None] < rows
+    real &= tl.arange(0, k_tile.shape[1])[None, :] < head_dim
+    return tl.where(real, features(k_tile), 0.0)
+
+
+@triton.jit
+def absorb(state: tl.tuple, k_tile: tl.tensor, v_tile: tl.tensor) -> tl.tuple:
+    """Add a chunk to the sum of the keys' features, and to the sum of features × values."""
+    key_sum, pair_sum = state
+    pair_sum = tl.dot(k_tile.T, v_tile, pair_sum, input_precision="ieee")
+    return key_sum + tl.sum(k_tile.to(tl.float32), 0), pair_sum
+
+
+@triton.jit
+def reciprocal(x: tl.tensor) -> tl.tensor:
+    return 1.0 / tl.where(x < 1e-37, 1.0, x)  # where a sum of weights is 0, so is what it divides
+
+
+@triton.jit
+def summarise_kernel(
+    k: "Tiled",
+    v: "Tiled",
+    key_sums_ptr: tl.tensor,
+    pair_sums: "Tiled",
+    kv_heads: tl.tensor,
+    slots: tl.tensor,
+    first_stop: tl.tensor,
+    segment: tl.tensor,
+    keys: tl.tensor,
+    head_dim: tl.tensor,
+    CHUNK: tl.constexpr,
+    BLOCK_D: tl.constexpr,
+    BLOCK_V: tl.constexpr,
+) -> None:
+    """Slot 0 sums the keys before `first_stop`, and each later slot the next `segment` keys."""
+    pid, column = tl.program_id(0), tl.program_id(1) * BLOCK_V
+    slot, batch, head = pid % slots, pid // slots // kv_heads, pid // slots % kv_heads
+    first = tl.where(slot == 0, 0, first_stop + (slot - 1) * segment)
+    stop = tl.minimum(first_stop + slot * segment, keys)
+    state = tl.zeros((BLOCK_D,), tl.float32), tl.zeros((BLOCK_D, BLOCK_V), tl.float32)
+    for start in range(first, stop, CHUNK):
+        k_tile = load_tile(k, (batch, head, start, 0), CHUNK, BLOCK_D)
+        v_tile = load_tile(v, (batch, head, start, column), CHUNK, BLOCK_V)
+        state = absorb(state, key_features(k_tile, stop - start, head_dim), v_tile)
+    store_tile(pair_sums, (pid, 0, column), state[1])
+    if column == 0:
+        tl.store(key_sums_ptr + pid.to(tl.int64) * BLOCK_D + tl.arange(0, BLOCK_D), state[0])
+
+
+@triton.jit
+def linear_kernel(
+    q: "Tiled",
+    k: "Tiled",
+    v: "Tiled",
+    out: "Tiled",
+    key_sums_ptr: "tl.tensor | None",
+    pair_sums: "Tiled | None",
+    heads: tl.tensor,
+    group: tl.tensor,
+    slots: tl.tensor,
+    segment: tl.tensor,
+    queries: tl.tensor,
+    keys: tl.tensor,
+    head_dim: tl.tensor,
+    CAUSAL: tl.constexpr,
+    CHUNK: tl.constexpr,
+    BLOCK_D: tl.constexpr,
+    BLOCK_V: tl.constexpr,
+) -> None:
+    segments = tl.cdiv(queries, segment)
+    pid, column = tl.program_id(0), tl.program_id(1) * BLOCK_V
+    part, batch, head = pid % segments, pid // segments // heads, pid // segments % heads
+
+    key_sum, pair_sum = tl.zeros((BLOCK_D,), tl.float32), tl.zeros((BLOCK_D, BLOCK_V), tl.float32)
+    if key_sums_ptr is not None:
+        own = pid // segments // group * slots
+        for slot in tl.range(own, own + (part + 1 if CAUSAL else slots), num_stages=1):
+            key_sum += tl.load(
+                key_sums_ptr + tl.cast(slot, tl.int64) * BLOCK_D + tl.arange(0, BLOCK_D)
+            )
+            pair_sum += load_tile(pair_sums, (slot, 0, column), BLOCK_D, BLOCK_V)
+
+    for start in range(part * segment, tl.minimum((part + 1) * segment, queries), CHUNK):
+        q_tile = features(load_tile(q, (batch, head, start, 0), CHUNK, BLOCK_D))
+        earlier = q_tile * key_sum[None, :]  # the weight that reaches earlier keys by each feature
+        total = tl.sum(earlier, 1)
+        if CAUSAL:  # within the chunk, it is masked attention with no softmax
+            corner = start + keys - queries
+            k_tile = load_tile(k, (batch, head // group, corner, 0), CHUNK, BLOCK_D)
+            k_tile = key_features(k_tile, keys - corner, head_dim)
+            v_tile = load_tile(v, (batch, head // group, corner, column), CHUNK, BLOCK_V)
+            visible = tl.arange(0, CHUNK)[None, :] <= tl.arange(0, CHUNK)[:, None]
+            scores = tl.where(visible, tl.dot(q_tile, k_tile.T, input_precision="ieee"), 0.0)
+            total += tl.sum(scores, 1)
+        # The sums grow with the length, and would overflow fp16. So the tensor cores are given
+        # weights that add up to one, and for each feature a mean of the values.
+        share = reciprocal(total)[:, None]
+        means = (pair_sum * reciprocal(key_sum)[:, None]).to(q_tile.dtype)
+        acc = tl.dot((earlier * share).to(q_tile.dtype), means, input_precision="ieee")
+        if CAUSAL:
+            acc = tl.dot((scores * share).to(q_tile.dtype), v_tile, acc, input_precision="ieee")
+            key_sum, pair_sum = absorb((key_sum, pair_sum), k_tile, v_tile)
+        store_tile(out, (batch, head, start, column), acc)
+
+
+def choose_tile(block_d: int, itemsize: int, target: Target) -> tuple[int, int, int, int]:
+    """(chunk, block_v, warps, stages). A program keeps `block_v` columns of the state."""
+    if itemsize == 4 or target.capability < (8, 0):  # no tensor cores
+        return 16, 16, 8 if block_d > 64 else 4, 1
+    if block_d <= 64:
+        return 64 if target.tma else 32, block_d, 4, 2
+    chunk, block_v = (32, 128) if block_d == 128 else (16, 64)  # larger chunks spill
+    return chunk, block_v if target.shared_per_block >= 160 * KIB else 32, 8, 2
+
+
+def choose_segment(programs: int, length: int, chunk: int, target: Target) -> int:
+    """The tokens in a segment. A cut costs a second read of k and v, so it is for idle SMs."""
+    segments = min(target.sms // programs, length // (_FEWEST_CHUNKS * chunk), _MOST_SEGMENTS)
+    return round_up(triton.cdiv(length, max(segments, 1)), chunk)
+
+
+def linear_attention(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, *, causal: bool = False
+) -> torch.Tensor:
+    """The mean of the values, weighted by φ(q) · φ(k), where φ(x) = elu(x) + 1.
+
+    Shapes, grouped heads and the causal mask are as in `attention`.
+    """
+    checks.attention_shapes(q, k, v)
+    if q.numel() == 0 or k.shape[2] == 0:
+        return q.new_zeros(q.shape)
+    blind = max(q.shape[2] - k.shape[2], 0) if causal else 0  # queries before the first key
+    out = q.new_empty(q.shape)
+    out[:, :, :blind] = 0
+    with running_on(q):
+        _launch(q[:, :, blind:], k, v, out[:, :, blind:], bool(causal))
+    return out
+
+
+def _launch(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, out: torch.Tensor, causal: bool
+) -> None:
+    (batch, heads, queries, head_dim), (_, kv_heads, keys, _) = q.shape, k.shape
+    target = target_for(q)
+    if target.tma:  # for the same reason as in `attention`
+        q, k, v = map(with_aligned_rows, (q, k, v))
+    block_d = max(triton.next_power_of_2(head_dim), 16)
+    chunk, block_v, warps, stages = choose_tile(block_d, q.element_size(), target)
+    columns = triton.cdiv(head_dim, block_v)
+    tile = {"CHUNK": chunk, "BLOCK_D": block_d, "BLOCK_V": block_v}
+    tile |= {"num_warps": warps, "num_stages": stages}
+    k_tiles, v_tiles = tiled(k, chunk, block_d), tiled(v, chunk, block_v)
+
+    segment = choose_segment(batch * heads * columns, queries, chunk, target)
+    segments = triton.cdiv(queries, segment)
+    if causal:  # a slot holds what its segment of queries sees beyond the slots before it
+        first_stop, key_segment, slots = keys - queries, segment, segments
+    else:
+        first_stop = key_segment = choose_segment(batch * kv_heads * columns, keys, chunk, target)
+        slots = triton.cdiv(keys, key_segment)
+    key_sums = pair_sums = None
+    if first_stop or slots > 1:
+        key_sums = q.new_empty(batch * kv_heads * slots, block_d, dtype=torch.float32)
+        pair_sums = by_pointers(key_sums.new_empty(*key_sums.shape, block_d))
+        summarise_kernel[len(key_sums), columns](
+            *(k_tiles, v_tiles, key_sums, pair_sums),
+            *(kv_heads, slots, first_stop, key_segment, keys, head_dim),
+            **tile,
+        )
+    linear_kernel[batch * heads * segments, columns](
+        *(tiled(q, chunk, block_d), k_tiles, v_tiles, tiled(out, chunk, block_v)),
+        *(key_sums, pair_sums, heads, heads // kv_heads, slots, segment, queries, keys, head_dim),
+        CAUSAL=causal,
+        **tile,
+    )

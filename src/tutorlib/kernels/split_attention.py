@@ -1,0 +1,165 @@
+"""Attention for one query: the keys are split among programs, and their results merged."""
+
+from collections.abc import Sequence
+
+import torch
+import triton
+import triton.language as tl
+
+from tutorlib.kernels import checks
+from tutorlib.kernels.fused_softmax import split_scale
+from tutorlib.kernels.tiled_attention import fold_tile
+from tutorlib.kernels.tiles import (
+    Tiled,
+    by_pointers,
+    load_tile,
+    store_tile,
+    tiled,
+    with_aligned_rows,
+)
+from tutorlib.models.units import KIB
+from tutorlib.tracing.routing import Target, running_on, target_for
+
+_MOST_SPLITS = 128
+_FEWEST_TILES = 4  # in a split; with fewer, the partial results cost as much as the keys
+
+
+@triton.jit
+def split_kernel(
+    q: "Tiled",
+    k: "Tiled",
+    v: "Tiled",
+    means: "Tiled",
+    sums: "Tiled | None",
+    lengths_ptr: "tl.tensor | None",
+    kv_heads: tl.tensor,
+    row_tiles: tl.tensor,
+    splits: tl.tensor,
+    keys: tl.tensor,
+    scale_log2: tl.tensor,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_D: tl.constexpr,
+) -> None:
+    # The rows of a query tile are the heads that share one key head, so its cache is read once.
+    pid = tl.program_id(0)
+    row, split = pid % row_tiles * BLOCK_M, pid // row_tiles % splits
+    batch, head = pid // row_tiles // splits // kv_heads, pid // row_tiles // splits % kv_heads
+
+    valid = keys
+    if lengths_ptr is not None:
+        valid = tl.minimum(tl.load(lengths_ptr + batch), keys)
+    share = tl.cdiv(tl.cdiv(valid, BLOCK_N), splits) * BLOCK_N  # each sequence splits its own keys
+    first = tl.minimum(split * share, valid)
+    stop = tl.minimum(first + share, valid)
+    edge = first + (stop - first) // BLOCK_N * BLOCK_N
+
+    q_tile = load_tile(q, (batch, head, row, 0), BLOCK_M, BLOCK_D)
+    state = (
+        tl.full((BLOCK_M,), -float("inf"), tl.float32),
+        tl.zeros((BLOCK_M,), tl.float32),
+        tl.zeros((BLOCK_M, BLOCK_D), tl.float32),
+    )
+    for start in range(first, edge, BLOCK_N):
+        k_tile = load_tile(k, (batch, head, start, 0), BLOCK_N, BLOCK_D)
+        scores = tl.dot(q_tile, k_tile.T, input_precision="ieee")
+        v_tile = load_tile(v, (batch, head, start, 0), BLOCK_N, BLOCK_D)
+        state = fold_tile(state, scores, v_tile, scale_log2, MASKED=False)
+    for start in range(edge, stop, BLOCK_N):  # a last, partial tile, whose padding may hold NaN
+        real = start + tl.arange(0, BLOCK_N) < stop
+        k_tile = load_tile(k, (batch, head, start, 0), BLOCK_N, BLOCK_D)
+        scores = tl.dot(q_tile, k_tile.T, input_precision="ieee")
+        scores = tl.where(real[None, :], scores, -float("inf"))
+        v_tile = load_tile(v, (batch, head, start, 0), BLOCK_N, BLOCK_D)
+        v_tile = tl.where(real[:, None], v_tile, 0.0)
+        state = fold_tile(state, scores, v_tile, scale_log2, MASKED=True)
+
+    top, total, acc = state
+    mean = acc * (1.0 / tl.where(total == 0.0, 1.0, total))[:, None]
+    store_tile(means, (batch, head, split, row, 0), mean)
+    if sums is not None:  # the log-sum-exp, in base 2; minus infinity for a split with no keys
+        store_tile(sums, (batch, head, split, row, 0), (top + tl.log2(total))[:, None])
+
+
+@triton.jit
+def merge_kernel(
+    means: "Tiled",
+    sums: "Tiled",
+    out: "Tiled",
+    group: tl.tensor,
+    splits: tl.tensor,
+    SPLITS: tl.constexpr,
+    BLOCK_D: tl.constexpr,
+) -> None:
+    """A softmax over the splits' log-sum-exps gives each split's share of the whole."""
+    head, row = tl.program_id(0) // group, tl.program_id(0) % group
+    column = tl.program_id(1) * BLOCK_D
+    logs = load_tile(sums, (head, row, 0, 0), SPLITS, 1)
+    logs = tl.where(tl.arange(0, SPLITS)[:, None] < splits, logs, -float("inf"))
+    top = tl.max(logs)
+    weights = tl.exp2(logs - tl.where(top == -float("inf"), 0.0, top))
+    merged = tl.sum(weights * load_tile(means, (head, row, 0, column), SPLITS, BLOCK_D), 0)
+    total = tl.maximum(tl.sum(weights), 1.0)  # it is 0 if there is no key, and otherwise 1 or more
+    store_tile(out, (tl.program_id(0), column), merged[None, :] / total)
+
+
+def choose_tile(block_d: int, itemsize: int, target: Target) -> tuple[int, int]:
+    """(block_n, stages): as many keys in flight as leave room for a second block on the SM."""
+    if itemsize == 4 or target.capability < (8, 0):  # no tensor cores
+        return 32 if block_d <= 128 else 16, 1
+    room = 16 * KIB if target.shared_per_block >= 160 * KIB else 8 * KIB
+    return min(room // (block_d * itemsize), 128), 3
+
+
+def choose_splits(programs: int, tiles: int, target: Target) -> int:
+    """Enough that every SM has two programs, if the keys go that far."""
+    return max(min(2 * target.sms // programs, tiles // _FEWEST_TILES, _MOST_SPLITS), 1)
+
+
+def decode_attention(
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    *,
+    scale: float | None = None,
+    key_lengths: torch.Tensor | Sequence[int] | None = None,
+) -> torch.Tensor:
+    """`attention` for a `q` of length 1, which sees all of its sequence's valid keys."""
+    checks.decode_shapes(q, k, v)
+    lengths = checks.key_lengths(key_lengths, k)
+    batch, kv_heads, keys, head_dim = k.shape
+    sign, scale_log2 = split_scale(head_dim**-0.5 if scale is None else checks.scale(scale))
+    if q.numel() == 0 or keys == 0:
+        return q.new_zeros(q.shape)
+    target, group = target_for(q), q.shape[1] // kv_heads
+    if target.tma:  # for the same reason as in `attention`
+        k, v = with_aligned_rows(k), with_aligned_rows(v)
+
+    block_m, block_d = 16, max(triton.next_power_of_2(head_dim), 16)
+    block_n, stages = choose_tile(block_d, q.element_size(), target)
+    row_tiles = triton.cdiv(group, block_m)
+    splits = choose_splits(batch * kv_heads * row_tiles, triton.cdiv(keys, block_n), target)
+    out, shape = q.new_empty(q.shape), (batch, kv_heads, splits, group)
+    means, sums = out.view(batch, kv_heads, 1, group, head_dim), None
+    if splits > 1:
+        means, sums = (q.new_empty(*shape, n, dtype=torch.float32) for n in (head_dim, 1))
+    with running_on(q):
+        split_kernel[(batch * kv_heads * splits * row_tiles,)](
+            by_pointers((q if sign == 1 else q * sign)[:, :, 0].unflatten(1, (kv_heads, group))),
+            *(tiled(x, block_n, block_d) for x in (k, v)),
+            by_pointers(means),
+            None if sums is None else by_pointers(sums),
+            *(lengths, kv_heads, row_tiles, splits, keys, scale_log2),
+            BLOCK_M=block_m,
+            BLOCK_N=block_n,
+            BLOCK_D=block_d,
+            num_stages=stages,
+        )
+        if sums is not None:
+            merge_kernel[out.numel() // head_dim, triton.cdiv(head_dim, 32)](
+                *(by_pointers(x.flatten(0, 1).transpose(1, 2)) for x in (means, sums)),
+                *(by_pointers(out.view(-1, head_dim)), group, splits),
+                SPLITS=triton.next_power_of_2(splits),
+                BLOCK_D=32,
+            )
+    return out
