@@ -16,8 +16,7 @@ from support import (
     laid_out,
 )
 
-import tutorlib
-from tutorlib import kernels, models
+from tutorlib import kernels, models, trace
 
 
 @pytest.fixture(autouse=True)
@@ -58,7 +57,7 @@ def test_grouped_heads(device, heads, kv_heads):
 
 def test_grouped_heads_read_the_valid_part_of_the_cache_once():
     q, k, v = inputs("cpu", 1, 2048, batch=2, heads=12, kv_heads=2)
-    run = tutorlib.trace(kernels.decode_attention, q, k, v, key_lengths=[2048, 256])
+    run = trace(kernels.decode_attention, q, k, v, key_lengths=[2048, 256])
     cache = sum(access.nbytes for access in run.accesses if access.argument.name in ("k", "v"))
     assert cache == 2 * (k[0].nbytes + k[1, :, :256].nbytes)
 

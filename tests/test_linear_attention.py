@@ -17,8 +17,7 @@ from support import (
     linear_reference,
 )
 
-import tutorlib
-from tutorlib import kernels, models
+from tutorlib import kernels, models, trace
 
 
 @pytest.fixture(autouse=True)
@@ -105,8 +104,7 @@ def test_more_heads_than_a_second_grid_axis_allows(causal):
 
 def test_with_heads_enough_to_fill_the_gpu_each_tensor_moves_once():
     q, k, v = inputs("cpu", 600, d=64)
-    with interpreting_as(sms=1):
-        run = tutorlib.trace(kernels.linear_attention, q, k, v, causal=True)
+    run = trace(kernels.linear_attention, q, k, v, causal=True)  # which plans for one SM
     assert (run.bytes_loaded, run.bytes_stored) == (3 * q.nbytes, q.nbytes)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from tutorlib.models import GPU
 from tutorlib.tracing.routing import Target, taking_launches
-from tutorlib.tracing.triton_adapter import Launch, compile_for, cuobjdump
+from tutorlib.tracing.triton_adapter import Launch, compile_for, compiling_in_threads, cuobjdump
 
 
 @dataclass(frozen=True)
@@ -58,5 +58,5 @@ def resources(calls: Iterable[Callable[[], Any]], gpu: GPU) -> list[Resources]:
     launches = [planned_launch(call, gpu) for call in calls]
     if len(launches) == 1:
         return [resources_of(launches[0], gpu)]
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+    with compiling_in_threads(), ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         return list(pool.map(lambda launch: resources_of(launch, gpu), launches))

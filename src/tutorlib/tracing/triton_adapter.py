@@ -9,6 +9,7 @@ import ast
 import dataclasses
 import inspect
 import math
+import threading
 import types
 import warnings
 import weakref
@@ -408,6 +409,19 @@ def compile_for(launch: Launch, capability: tuple[int, int]) -> Any:
     except Exception as error:
         _explain(error)
         raise
+
+
+@contextmanager
+def compiling_in_threads() -> Iterator[None]:
+    """Parse one kernel at a time: Python 3.11's `ast.parse` can fail when two threads are in it."""
+    parse, lock = jit.JITCallable.parse, threading.RLock()
+
+    def locked(kernel: Any) -> Any:
+        with lock:
+            return parse(kernel)
+
+    with _set(jit.JITCallable, parse=locked):
+        yield
 
 
 def type_check(launch: Launch, capability: tuple[int, int]) -> None:
