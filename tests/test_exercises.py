@@ -15,18 +15,13 @@ from tutorlib.exercises.estimates import Estimate
 from tutorlib.exercises.handouts import answer_in, handout
 from tutorlib.exercises.kernel_tasks import KernelTask
 from tutorlib.exercises.runs import Draw
-from tutorlib.measure import journal
 from tutorlib.tracing.resources import resources
 
 TASKS = {task.name: task for tasks in catalog.lessons().values() for task in tasks}
 KERNELS = [name for name, task in TASKS.items() if isinstance(task, KernelTask)]
 ESTIMATES = [name for name, task in TASKS.items() if isinstance(task, Estimate)]
 
-
-@pytest.fixture(autouse=True)
-def untimed(monkeypatch, request):
-    if not request.node.get_closest_marker("gpu"):
-        monkeypatch.setenv(journal.RECORDING, "H100")
+pytestmark = pytest.mark.usefixtures("untimed")
 
 
 def solved(name, edits=()):

@@ -16,15 +16,12 @@ import tutorlib
 from tutorlib import kernels, models
 from tutorlib.exercises import catalog, speed
 from tutorlib.kernels.tiled_transpose import transpose_kernel
-from tutorlib.measure import journal
 from tutorlib.tracing.guard import their_line
 from tutorlib.tracing.watching import watch
 
 
 @pytest.fixture(autouse=True)
-def next_check_is_unaffected(monkeypatch, request):
-    if not request.node.get_closest_marker("gpu"):
-        monkeypatch.setenv(journal.RECORDING, "H100")
+def next_check_is_unaffected(untimed):
     before = tl.load, triton.JITFunction.run, signal.getsignal(signal.SIGALRM)
     yield
     assert before == (tl.load, triton.JITFunction.run, signal.getsignal(signal.SIGALRM))

@@ -13,11 +13,7 @@ from tutorlib.analysis.placement import Placement
 from tutorlib.exercises.handouts import answer_in, handout
 from tutorlib.measure import journal
 
-
-@pytest.fixture(autouse=True)
-def untimed(monkeypatch, request):
-    if not request.node.get_closest_marker("gpu"):
-        monkeypatch.setenv(journal.RECORDING, "H100")
+pytestmark = pytest.mark.usefixtures("untimed")
 
 
 def stub(name):

@@ -127,9 +127,7 @@ def _tolerance(args: tuple[Any, ...]) -> float:
 
 
 def _error(result: Any, reference: Callable[..., Any], args: tuple[Any, ...]) -> float:
-    wide = [
-        a.double() if isinstance(a, torch.Tensor) and a.is_floating_point() else a for a in args
-    ]
+    wide = [accuracy.widened(a) if isinstance(a, torch.Tensor) else a for a in args]
     return accuracy.error(result, reference(*wide))
 
 

@@ -9,7 +9,7 @@ import torch
 from tutorlib.analysis import faults
 from tutorlib.analysis.copies import copies, mapped
 from tutorlib.analysis.findings import Finding
-from tutorlib.measure.accuracy import TOLERANCE
+from tutorlib.measure.accuracy import TOLERANCE, errors, widened
 from tutorlib.tracing.triton_adapter import tensors_in
 
 
@@ -24,8 +24,7 @@ class Agreement:
 
 def _expected(reference: Callable[..., Any], inputs: Sequence[Any]) -> tuple[Any, str]:
     try:
-        wide = mapped(copies(inputs), lambda x: x.double() if x.is_floating_point() else x)
-        return reference(*wide), "the reference in float64"
+        return reference(*mapped(copies(inputs), widened)), "the reference in float64"
     except RuntimeError:  # it may hold weights of its own, which are not float64
         return reference(*copies(inputs)), "the reference, which would not run in float64"
 
@@ -45,7 +44,7 @@ def agreement(
     error, fault = 0.0, None
     for index, (got, wanted) in enumerate(zip(ours, theirs, strict=True)):
         wanted = wanted.detach().to(got.device, torch.float64)
-        error = max(error, float(faults.errors(got, wanted).max()) if got.numel() else 0.0)
+        error = max(error, float(errors(got, wanted).max()) if got.numel() else 0.0)
         if not fault and (fault := faults.wrong_values(got, wanted, tolerance)) and len(ours) > 1:
             fault = replace(fault, seen=f"In result {index}, {fault.seen}")
     return Agreement(error, fault, against)

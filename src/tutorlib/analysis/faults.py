@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from tutorlib.analysis.findings import BAD, BLANK, FINE, WORSE, Finding, Map, shape_text
+from tutorlib.measure.accuracy import errors
 from tutorlib.models.units import round_up
 from tutorlib.tracing.memory import Access
 from tutorlib.tracing.usage import Usage, paired, places_of
@@ -63,15 +64,6 @@ def race(uses: Sequence[Usage]) -> Finding | None:
                     Map(f"The race in {use.name}", marks, {FINE: "safe", WORSE: how}),
                 )
     return None
-
-
-def errors(result: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
-    """Each element's error as a share of the largest expected value. A stray NaN is infinite."""
-    result = result.double()
-    same = (result == expected) | (result.isnan() & expected.isnan())
-    largest = float(expected.nan_to_num(0, 0, 0).abs().max()) if expected.numel() else 0.0
-    distance = ((result - expected).abs() / (largest or 1.0)).nan_to_num(torch.inf, torch.inf)
-    return distance.masked_fill(same, 0.0)
 
 
 def wrong_values(result: torch.Tensor, expected: torch.Tensor, tolerance: float) -> Finding | None:

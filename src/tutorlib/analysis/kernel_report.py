@@ -22,7 +22,7 @@ from tutorlib.tracing.guard import FAILURES, TimeUp, described, time_limit
 from tutorlib.tracing.resources import Resources, planned_launches, resources_of
 from tutorlib.tracing.tracer import Trace, require_launcher, sample
 from tutorlib.tracing.triton_adapter import tensors_in
-from tutorlib.tracing.usage import Usage, usages
+from tutorlib.tracing.usage import Usage, sector_use, usages
 from tutorlib.tracing.watching import watch
 
 _SECONDS = 4.0
@@ -54,8 +54,7 @@ class Report:
 
     @property
     def sector_use(self) -> float | None:
-        moved = sum(use.loads.sector_bytes + use.stores.sector_bytes for use in self.uses)
-        return min((self.bytes_asked or 0) / moved, 1.0) if moved else None
+        return sector_use(*(each for use in self.uses for each in (use.loads, use.stores)))
 
     @property
     def seconds(self) -> float | None:
@@ -64,7 +63,7 @@ class Report:
     @property
     def first(self) -> Finding:
         """The likeliest next thing to fix: a wrong kernel before a slow one."""
-        timed = self.placement.findings() if self.placement else []
+        timed = [self.placement.finding] if self.placement else []
         clean = Finding(None, "Nothing in its traffic or its registers needs mending.")
         return [*self.faults, *self.costs, *timed, clean][0]
 
@@ -101,13 +100,12 @@ def report(
     with torch.no_grad():
         small = not hollow and sum(x.numel() for x in tensors) <= _MOST_INPUT
         trace = _traced(found, fn, inputs, reference) if small else None
-        if trace is None and not found.faults:
-            if hollow or not live:
+        if trace is None:
+            if not found.faults and (hollow or not live):
                 found.faults.append(Finding(None, _smaller_case(tensors)))
+            if found.faults:
                 return found
             found.notes.append(_smaller_case(tensors))
-        if trace is None and found.faults:
-            return found
         _compile(found, partial(fn, *copies(inputs)))
         if not live:
             found.notes.append("Not timed: no GPU is in use.")
@@ -120,14 +118,15 @@ def _smaller_case(tensors: Sequence[torch.Tensor]) -> str:
     large = sorted({size for x in tensors for size in x.shape[-2:] if size > 256})
     flat = all(x.ndim < 2 for x in tensors)
     ragged = {size: min(size, (5003 if flat else 150) + 20 * i) for i, size in enumerate(large)}
-    changes = {
-        f"{shape_text(small)} in place of {shape_text(tuple(x.shape))}": None
+
+    def shrunk(shape: tuple[int, ...]) -> tuple[int, ...]:
+        return *(min(n, 2) for n in shape[:-2]), *(ragged.get(n, n) for n in shape[-2:])
+
+    changes = dict.fromkeys(
+        f"{shape_text(shrunk(x.shape))} in place of {shape_text(x.shape)}"
         for x in tensors
-        if x.shape
-        != (
-            small := (*(min(n, 2) for n in x.shape[:-2]), *(ragged.get(n, n) for n in x.shape[-2:]))
-        )
-    }
+        if shrunk(x.shape) != x.shape
+    )
     why = "hold no values" if any(x.is_meta for x in tensors) else "are too large to trace"
     example = f": say {', and '.join(changes)}" if changes else ""
     return (
@@ -172,11 +171,10 @@ def _traced(
     found.faults += filter(None, [faults.race(found.uses)])
     if reference:
         _compare(found, trace.result, reference, inputs, "interpreted")
+    found.costs += waste.worth_mending(found.uses, sum(w.dot_flops for _, w in trace.launches))
     if watched.operators:
         names = ", ".join(dict.fromkeys(watched.operators))
         found.notes.append(f"PyTorch also computes {names}. Those bytes are not counted below.")
-    found.costs += waste.worth_mending(found.uses, sum(w.dot_flops for _, w in trace.launches))
-    if watched.operators:
         seen = f"Each of its operators ({names}) makes trips of its own. Fuse them into a kernel."
         found.costs.append(Finding("work left to PyTorch", seen))
     return trace
@@ -206,9 +204,8 @@ def _compile(found: Report, call: Callable[[], Any]) -> None:
     except FAILURES as error:  # no kernel runs here, and the launcher may need their results
         found.notes.append(f"Its launches could not be listed for compiling. {described(error)}")
         return
-    for name, launch in list({each.kernel.__name__: each for each in launches}.items())[
-        :_MOST_KERNELS
-    ]:
+    by_name = {launch.kernel.__name__: launch for launch in launches}
+    for name, launch in list(by_name.items())[:_MOST_KERNELS]:
         try:
             used = found.resources[name] = resources_of(launch, gpu)
         except Exception as error:  # the compiler's errors have no common class
@@ -216,8 +213,7 @@ def _compile(found: Report, call: Callable[[], Any]) -> None:
             found.faults.append(Finding(None, seen))
             continue
         if used.shared > gpu.shared_per_block:
-            remedy = "Halve a side of the tile, or lower num_stages."
-            seen = too_large(used.shared, gpu.shared_per_block, remedy)
+            seen = too_large(used.shared, gpu.shared_per_block)
             found.faults.append(Finding("tile too large", seen))
         elif used.spilled:
             seen = (

@@ -1,7 +1,7 @@
 """Where a kernel that was timed stands on its GPU's roofline."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tutorlib.analysis.findings import Finding
@@ -45,27 +45,27 @@ class Placement:
             f"{pretty(self.share, '%')} of the {self.precision} roofline."
         )
 
-    def findings(self) -> Iterator[Finding]:
+    @property
+    def finding(self) -> Finding:
         if self.seconds < _LAUNCH_FLOOR:
-            yield Finding(
+            return Finding(
                 None,
                 "This input is on the launch floor, so its time says little. Call report again "
                 "with the real size, which is timed and not traced.",
             )
-        elif self.share >= _NEAR:
-            yield Finding(None, "Little is left to gain, unless a neighbour can be fused into it.")
-        elif self.programs < self.gpu.sms:
-            yield Finding(
+        if self.share >= _NEAR:
+            return Finding(None, "Little is left to gain, unless a neighbour can be fused into it.")
+        if self.programs < self.gpu.sms:
+            return Finding(
                 "too few programs",
                 f"{self.programs} programs leave some of the {self.gpu.sms} SMs idle. If the real "
                 "input is no larger than this one, use smaller tiles.",
             )
-        else:
-            yield Finding(
-                None,
-                "It is well under its roofline. If the trace of a small case shows no waste, try "
-                "more bytes in flight: a larger tile, or more warps or stages.",
-            )
+        return Finding(
+            None,
+            "It is well under its roofline. If the trace of a small case shows no waste, try "
+            "more bytes in flight: a larger tile, or more warps or stages.",
+        )
 
 
 def place(

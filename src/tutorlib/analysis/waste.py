@@ -7,11 +7,10 @@ import numpy as np
 
 from tutorlib.analysis.findings import BAD, BLANK, FINE, WORSE, Finding, Map, shape_text
 from tutorlib.models.warp import SECTOR
-from tutorlib.tracing.usage import Touches, Usage, distinct, paired, places_of
+from tutorlib.tracing.usage import Touches, Usage, distinct, paired, places_of, sector_use
 
 LITTLE_REUSE = "too little reuse"
 UNREAD = "stores that nobody reads"
-INTERMEDIATE = "intermediate written to memory"
 _AGAIN = {1: "twice in part", 2: "twice", 3: "twice or more"}
 _WELL_USED = 0.6  # of its sectors; a ragged edge or an odd start alone rarely costs more
 _WORTH_SAYING = 0.1  # of the bytes needed
@@ -75,7 +74,7 @@ def _stored_for_nothing(use: Usage) -> Finding:
         f"{use.name} ({shape}) is stored only to be read back, which costs {use.asked:,} bytes. "
         "Use those values in the kernel that makes them, while they are in registers."
     )
-    return Finding(INTERMEDIATE, seen, picture, use.asked)
+    return Finding("intermediate written to memory", seen, picture, use.asked)
 
 
 def _revisited_output(use: Usage) -> Finding:
@@ -88,7 +87,7 @@ def _revisited_output(use: Usage) -> Finding:
     return Finding("unfinished result kept in memory", seen, picture, use.asked - use.needed)
 
 
-def scattered(use: Usage, touches: Touches) -> Finding:
+def _scattered(use: Usage, touches: Touches) -> Finding:
     """Poor use of sectors, with a picture of one typical access."""
     verb = "load" if touches is use.loads else "store"
     mine = touches.places[touches.access == touches.access[touches.access.size // 3]]
@@ -99,7 +98,7 @@ def scattered(use: Usage, touches: Touches) -> Finding:
     key = {BLANK: "not moved", WORSE: "asked for", BAD: "moved with it, and not used"}
     return Finding(
         f"strided {verb}s",
-        f"The {verb}s of {use.name} use {touches.sector_use:.0%} of the bytes in the sectors that "
+        f"The {verb}s of {use.name} use {sector_use(touches):.0%} of the bytes in the sectors that "
         f"they touch. Its strides are {use.tensor.stride()}: make the tile longer along the axis "
         "whose stride is 1, so that its lanes are neighbours in memory.",
         Map(f"The sectors that one {verb} of {use.name} touches", marks, key),
@@ -123,10 +122,10 @@ def surplus(uses: Sequence[Usage]) -> list[Finding]:
 def strided(uses: Sequence[Usage], *, under: float = _WELL_USED) -> list[Finding]:
     """The loads and stores that use less than this share of their sectors, worst first."""
     found = [
-        scattered(use, touches)
+        _scattered(use, touches)
         for use in uses
         for touches in (use.loads, use.stores)
-        if touches.sector_use < under
+        if (sector_use(touches) or 1.0) < under
     ]
     return sorted(found, key=lambda finding: -finding.wasted)
 

@@ -60,9 +60,9 @@ def main(job_file: Path, marks_file: Path) -> None:
         # At once, as in the notebook: a later cell may use a kernel's name again.
         for name in cell["completes"]:
             verdict = _mark(name, shell.user_ns, errors[name], job["seed"])
-            detail = verdict.detail * (verdict.status == FAILED)
+            detail = ""
             if verdict.status == FAILED:
-                detail += f"\n{_ONLY_TAGGED}" * ("NameError" in detail)
+                detail = verdict.detail + f"\n{_ONLY_TAGGED}" * ("NameError" in verdict.detail)
                 detail += f"\nThe set-up stopped: {setup_error}" * bool(setup_error)
             with marks_file.open("a", encoding="utf-8") as file:
                 file.write(json.dumps([name, verdict.status, detail]) + "\n")

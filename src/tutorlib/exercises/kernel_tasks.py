@@ -13,8 +13,9 @@ from tutorlib.analysis.findings import Finding
 from tutorlib.exercises import conduct
 from tutorlib.exercises.budgets import Rule
 from tutorlib.exercises.mistakes import Mistake, blamed
-from tutorlib.exercises.runs import Draw, Inputs, Run, shapes_text, widened
+from tutorlib.exercises.runs import Draw, Inputs, Run, shapes_text
 from tutorlib.exercises.verdict import PASSED, Verdict
+from tutorlib.measure.accuracy import widened
 from tutorlib.tracing.guard import TimeUp
 from tutorlib.tracing.tracer import require_launcher
 from tutorlib.tracing.watching import watch
@@ -75,7 +76,7 @@ class KernelTask:
         """Fill `runs`, unless the answer breaks down on one of the inputs."""
         left = SECONDS
         for label, inputs in self.cases(Draw(seed)).items():
-            named, wide, start = self.named(inputs), widened(inputs), time.thread_time()
+            named, wide, start = self.named(inputs), tuple(map(widened, inputs)), time.thread_time()
             watched = watch(answer, inputs, seconds=left, strict=True, steps=_STEPS)
             left -= time.thread_time() - start
             run, error = Run(label, named, wide, self.reference, watched.trace), watched.error

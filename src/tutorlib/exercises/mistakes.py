@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import torch
 
-from tutorlib.analysis import faults
 from tutorlib.exercises.runs import Run
+from tutorlib.measure.accuracy import errors
 
 TILES = [2**power for power in range(3, 12)]
 
@@ -34,7 +34,7 @@ class Mistake:
         result = self.compared(_levelled(run.result))
         for output in self.outputs(*run.wide):
             if output.shape == run.result.shape:
-                off = faults.errors(result, self.compared(_levelled(output)))
+                off = errors(result, self.compared(_levelled(output)))
                 if not (off > tolerance).any():
                     return True
         return False
@@ -48,9 +48,9 @@ def _levelled(x: torch.Tensor) -> torch.Tensor:
 def blamed(mistakes: Sequence[Mistake], runs: Sequence[Run], tolerance: float) -> Mistake | None:
     """The first mistake that gives what the answer gave on every run: the last, wrong, one too."""
     *right, wrong = runs
+    too_far = errors(wrong.result, wrong.expected) > tolerance
     for mistake in mistakes:
-        compared = mistake.compared(faults.errors(wrong.result, wrong.expected))
-        if (compared > tolerance).any() and all(
+        if mistake.compared(too_far).any() and all(
             mistake.explains(run, tolerance) for run in (wrong, *right)
         ):
             return mistake

@@ -30,10 +30,6 @@ class Draw:
         return tuple(self(*shape) for _ in range(count))
 
 
-def widened(inputs: Inputs) -> Inputs:
-    return tuple(x.double() if x.is_floating_point() else x.clone() for x in inputs)
-
-
 @dataclass(frozen=True, eq=False)
 class Run:
     """`inputs` are the tensors that the answer was given, and `wide` their float64 copies."""

@@ -1,13 +1,14 @@
 """Times a passing answer beside the solution. Nothing here can change a verdict."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from tutorlib.analysis import faults
 from tutorlib.exercises.kernel_tasks import KernelTask, tolerance_for
-from tutorlib.exercises.runs import Draw, shapes_text, widened
-from tutorlib.measure.accuracy import TF32_TOLERANCE
+from tutorlib.exercises.runs import Draw, shapes_text
+from tutorlib.measure.accuracy import TF32_TOLERANCE, widened
 from tutorlib.measure.timer import time_calls
 from tutorlib.models import GPU
 from tutorlib.models.units import pretty
@@ -22,7 +23,7 @@ def rehearse(answer: Callable[..., Any], task: KernelTask, gpu: GPU) -> None:
     with time_limit(5):
         launches = sample(partial(answer, *task.timed(Draw(0, "meta"))), gpu)
     for access in (access for _, work, _ in launches for access in work.accesses):
-        if access.offsets.size + access.masked_lanes > _LARGEST_TILE:
+        if math.prod(access.tile) > _LARGEST_TILE:
             raise ValueError(f"a tile of shape {access.tile} is more than an SM can hold")
 
 
@@ -36,7 +37,7 @@ def beside(
         return f"Not timed: tracing a few of its programs for {case} failed. {described(error)}"
     try:
         inputs = task.timed(Draw(0, "cuda"))
-        expected = task.reference(*widened(inputs))
+        expected = task.reference(*map(widened, inputs))
         tolerance = max(tolerance_for(*inputs), TF32_TOLERANCE)
         for whose, fn in (("yours", answer), ("the solution", solution)):
             if wrong := faults.wrong_values(fn(*inputs), expected, tolerance):

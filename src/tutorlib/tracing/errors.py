@@ -41,7 +41,9 @@ def rule_behind(error: BaseException | None) -> str | None:
     return None
 
 
-def too_large(need: int, limit: int, remedy: str) -> str:
+def too_large(
+    need: int, limit: int, remedy: str = "Halve a side of the tile, or lower num_stages."
+) -> str:
     return (
         f"This tile needs {pretty(need, 'B')} of shared memory, and a block on this GPU may have "
         f"{pretty(limit, 'B')}. {remedy}"

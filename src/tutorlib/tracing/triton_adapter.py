@@ -39,6 +39,7 @@ from tutorlib.tracing.memory import Access, Memory
 
 _builder = interpreter.interpreter_builder
 _Handle = interpreter.TensorHandle
+_LIBDEVICE_HOMES = libdevice.__name__, tl.extra.cuda.libdevice.__name__
 # The interpreter patches tl.exp(x) and its like, but not x.exp().
 _MATH_METHODS = [
     name
@@ -136,8 +137,7 @@ def _grid(grid: Any, arguments: dict[str, Any]) -> tuple[int, ...]:
 def _explain(error: Exception) -> None:
     """Raise a `KernelRuleError` if `error` is one of the common ones."""
     if isinstance(error, triton.OutOfResources) and error.name == "shared memory":
-        remedy = "Halve a side of the tile, or lower num_stages."
-        raise KernelRuleError(too_large(error.required, error.limit, remedy)) from error
+        raise KernelRuleError(too_large(error.required, error.limit)) from error
     if not isinstance(error, KernelRuleError) and (rule := rule_behind(error)):
         raise KernelRuleError(rule) from error
 
@@ -237,10 +237,9 @@ class _Libdevice:
 
 
 def _with_libdevice(value: Any) -> Any:
-    homes = libdevice.__name__, tl.extra.cuda.libdevice.__name__
-    if isinstance(value, types.ModuleType) and value.__name__ in homes:
+    if isinstance(value, types.ModuleType) and value.__name__ in _LIBDEVICE_HOMES:
         return _Libdevice()
-    if isinstance(value, types.FunctionType) and value.__module__ in homes:
+    if isinstance(value, types.FunctionType) and value.__module__ in _LIBDEVICE_HOMES:
         return partial(_libdevice_call, value.__name__)
     return value
 

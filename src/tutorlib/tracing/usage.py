@@ -60,14 +60,16 @@ class Touches:
         """The bytes in the sectors that each access touches, added up."""
         return SECTOR * distinct(paired(self.access, self.places // SECTOR))
 
-    @property
-    def sector_use(self) -> float:
-        return min(self.nbytes / self.sector_bytes, 1.0) if self.nbytes else 1.0
-
     def times(self, tensor: torch.Tensor) -> np.ndarray:
         """How often each element of this view of the buffer was touched."""
         ordered, wanted = np.sort(self.places), places_of(tensor)
         return np.searchsorted(ordered, wanted, "right") - np.searchsorted(ordered, wanted, "left")
+
+
+def sector_use(*touches: Touches) -> float | None:
+    """The share of the touched sectors' bytes that is asked for; None if nothing is touched."""
+    moved = sum(each.sector_bytes for each in touches)
+    return min(sum(each.nbytes for each in touches) / moved, 1.0) if moved else None
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tutorlib.analysis.findings import BAD, BLANK, FINE, WORSE, Map
+from tutorlib.models.units import ceil_div
 from tutorlib.views.base import EMPTY, MUTED, ORANGE, TINTS, View
 from tutorlib.views.svg import MARGIN, WIDTH, Canvas
 from tutorlib.views.traces import rectangles
@@ -16,7 +17,7 @@ def marked(map_: Map) -> View:
     marks = np.atleast_2d(map_.marks).astype(int)
     marks = marks.reshape(-1, marks.shape[-1])
     rows, cols = marks.shape
-    steps = [-(-size // most) for size, most in zip(marks.shape, _MOST_CELLS, strict=True)]
+    steps = [ceil_div(size, most) for size, most in zip(marks.shape, _MOST_CELLS, strict=True)]
     for axis, step in enumerate(steps):
         marks = np.maximum.reduceat(marks, np.arange(0, marks.shape[axis], step), axis)
 

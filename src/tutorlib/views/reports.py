@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
-from tutorlib.tracing.usage import Usage
+from tutorlib.tracing.usage import Usage, sector_use
 from tutorlib.views import charts, maps
 from tutorlib.views.base import View
 from tutorlib.views.text import note, stacked, table
@@ -13,13 +13,13 @@ if TYPE_CHECKING:
 
 
 def _row(use: Usage) -> dict[str, Any]:
-    loads, moved = use.loads, use.loads.sector_bytes + use.stores.sector_bytes
+    loads = use.loads
     return {
         "role": use.role.replace("unread", "output"),
         "asked for [B]": use.asked,
         "needed [B]": use.needed,
         "each element read [×]": loads.nbytes / loads.distinct_bytes if loads.nbytes else "–",
-        "sector use [%]": min(use.asked / moved, 1.0) if moved else "–",
+        "sector use [%]": sector_use(loads, use.stores) or "–",
     }
 
 

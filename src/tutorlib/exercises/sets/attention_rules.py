@@ -102,9 +102,9 @@ class Mask:
 
     def _zero_scores(self, q: Tensor, k: Tensor, v: Tensor) -> Iterator[Tensor]:
         """Keys past the end, or hidden keys in the tiles that are visited, score 0."""
-        position = torch.arange(len(q))
+        position, unpadded = torch.arange(len(q)), self.scores(q, k).nan_to_num(neginf=0)
         for tile in _TILES:
-            zeroed = mistakes.padded(self.scores(q, k).nan_to_num(neginf=0), tile)
+            zeroed = mistakes.padded(unpadded, tile)
             values = mistakes.padded(v.T, tile).T
             yield zeroed.softmax(1) @ values
             for height in _TILES * self.causal:
@@ -122,13 +122,13 @@ class Mask:
 
     def _blind_first_tile(self, q: Tensor, k: Tensor, v: Tensor) -> Iterator[Tensor]:
         """NaN for each query that sees nothing of its program's first tile of keys."""
-        position = torch.arange(len(q))
+        position, right = torch.arange(len(q)), self.attend(q, k, v)
         for height in _TILES:
             first = (position // height * height - self.window + 1).clamp(min=0)
             for tile in _TILES:
                 for start in (first, first // tile * tile, 0 * first):
                     blind = position - self.window + 1 >= start + tile
-                    yield self.attend(q, k, v).masked_fill(blind[:, None], torch.nan)
+                    yield right.masked_fill(blind[:, None], torch.nan)
 
     def _others(self, *masks: "Mask") -> Callable[..., list[Tensor]]:
         return lambda *inputs: [mask.attend(*inputs) for mask in masks]

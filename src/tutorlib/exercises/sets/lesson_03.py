@@ -2,6 +2,12 @@ from tutorlib.exercises.estimates import Estimate
 from tutorlib.exercises.layouts import Layout, columns, runs
 from tutorlib.models import sectors
 
+
+def _shared_out(name: str, space: tuple[int, ...], strides: tuple[int, ...]) -> Layout:
+    requests = {"one step of the warp": columns(32, 8)}
+    return Layout(name, ("lane", "step"), (32, 8), space, requests, "sectors", 4, strides)
+
+
 TASKS = [
     Estimate(
         "count_sectors",
@@ -15,25 +21,8 @@ TASKS = [
         },
         within=0,
     ),
-    Layout(
-        "share_row",
-        ("lane", "step"),
-        domain=(32, 8),
-        space=(256,),
-        requests={"one step of the warp": columns(32, 8)},
-        unit="sectors",
-        most=4,
-    ),
-    Layout(
-        "share_tile",
-        ("lane", "step"),
-        domain=(32, 8),
-        space=(8, 32),
-        strides=(1, 1000),
-        requests={"one step of the warp": columns(32, 8)},
-        unit="sectors",
-        most=4,
-    ),
+    _shared_out("share_row", space=(256,), strides=(1,)),
+    _shared_out("share_tile", space=(8, 32), strides=(1, 1000)),
     Layout(
         "both_ways",
         ("row", "column"),

@@ -9,7 +9,7 @@ from tutorlib.exercises.mistakes import TILES, Mistake
 from tutorlib.exercises.runs import Draw, Inputs
 from tutorlib.exercises.sets.shapes import RAGGED, ROUND, SEVERAL
 from tutorlib.models import matmul_traffic, occupancy
-from tutorlib.models.units import KIB, MIB
+from tutorlib.models.units import KIB, MIB, ceil_div
 
 _M, _N, _K = 90, 107, 139
 _SIZES = {ROUND: (32, 64, 128), RAGGED: (37, 21, 50), "one row": (1, 19, 5), SEVERAL: (_M, _N, _K)}
@@ -128,7 +128,9 @@ TASKS = [
             Mistake(
                 "bias added inside the loop",
                 "It is added once for every slab.",
-                lambda x, w, bias: (_linear_relu(x, w, -(-x.shape[1] // t) * bias) for t in TILES),
+                lambda x, w, bias: (
+                    _linear_relu(x, w, ceil_div(x.shape[1], t) * bias) for t in TILES
+                ),
             ),
             Mistake(
                 "weights not transposed",

@@ -36,13 +36,10 @@ def _score_logsumexp(q: torch.Tensor, k: torch.Tensor) -> torch.Tensor:
 
 
 def _attention_task(name: str, mask: rules.Mask, loaded: int) -> KernelTask:
-    def reference(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
-        return mask.attend(q, k, v)
-
     budget = [rules.scores_not_stored(4 * 2 * _N * _D), *[mask.skipping()] * mask.causal]
     return KernelTask(
         name,
-        reference,
+        mask.attend,
         partial(_cases, count=3),
         lambda draw: draw.several(3, 2048, 64),
         [*budget, at_most_bytes(loaded + 4 * 2 * _N * _D), tiles_of_at_most(256, "k", axis=0)],
@@ -53,7 +50,7 @@ def _attention_task(name: str, mask: rules.Mask, loaded: int) -> KernelTask:
 
 def _loaded(*, causal: bool) -> int:
     tile = {"block_m": 16, "block_n": 16}
-    return attention_traffic(_WHOLE, _WHOLE, _D, **tile, causal=causal, itemsize=4, heads=1).loaded
+    return attention_traffic(_WHOLE, _WHOLE, _D, **tile, causal=causal, itemsize=4).loaded
 
 
 TASKS = [
@@ -62,7 +59,11 @@ TASKS = [
         rules.scores,
         partial(_cases, count=2),
         lambda draw: draw.several(2, 2048, 64),
-        [at_most_bytes(matmul_traffic(_WHOLE, _WHOLE, _D, block_m=16, block_n=16).total * 2)],
+        [
+            at_most_bytes(
+                matmul_traffic(_WHOLE, _WHOLE, _D, block_m=16, block_n=16, itemsize=4).total
+            )
+        ],
         _SMALLEST,
         rules.scale_mistakes(rules.scores),
     ),
