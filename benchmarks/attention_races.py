@@ -59,7 +59,8 @@ def attention() -> Iterator[Target]:
             name: partial(pytorch, which, *qkv, causal=causal) for name, which in BACKENDS.items()
         }
         ratios.append(race(f"attention {case}", ours, rivals, flops, "TFLOP/s"))
-    yield "attention, geometric mean of 12", geometric_mean(ratios), 0.85
+    yield "attention, geometric mean of 12", geometric_mean(ratios), 1.0
+    yield "attention, the worst of 12", min(ratios), 0.9
     yield "attention, output bytes over peak memory", min(least_memory), 0.99
 
 
@@ -91,9 +92,9 @@ def backward() -> Iterator[Target]:
         }
         ratios.append(standings(f"backward {case}", ours, rivals, 2.5 * flops, "TFLOP/s"))
     means = {name: geometric_mean(ratio[name] for ratio in ratios) for name in BACKENDS}
-    print(f"backward, geometric mean of 12: {means['cuDNN']:.2f}x cuDNN")
     short, long = training_memory(4096), training_memory(65_536)
     print(f"both passes, 16 heads of d=128: {short:,} bytes at n=4096, {long:,} at n=65536")
+    yield "backward over cuDNN, mean of 12", means["cuDNN"], 0.85
     yield "backward over FlashAttention-2, mean of 12", means["FlashAttention-2"], 1.15
     yield "memory a token, n=4096 over n=65536", 16 * short / long, 0.99
 
@@ -109,7 +110,7 @@ def decode() -> Iterator[Target]:
             rivals[name] = partial(pytorch, which, q, k, v)
             rivals[f"{name} by rows"] = partial(pytorch, which, rows, k, v)
         case = f"decode, batch {batch}, {keys} keys"
-        yield case, race(case, ours, rivals, 2 * k.nbytes, "GB/s"), 0.95
+        yield case, race(case, ours, rivals, 2 * k.nbytes, "GB/s"), 1.0
 
 
 def linear() -> Iterator[Target]:
@@ -121,4 +122,4 @@ def linear() -> Iterator[Target]:
         check(ours()[-1:, -1:], weights @ v / weights.sum(-1, keepdim=True))
         moved = random(2, *shape)  # copying it moves as much as three reads and a write
         case = f"causal linear {shape}"
-        yield case, race(case, ours, copies(moved), 2 * moved.nbytes, "GB/s"), 1 / 3
+        yield case, race(case, ours, copies(moved), 2 * moved.nbytes, "GB/s"), 0.5

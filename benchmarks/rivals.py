@@ -54,6 +54,13 @@ def causal_softmax() -> Iterator[Target]:
         yield case, race(case, ours, rivals, 2 * x.nbytes, "GB/s"), 1.2
 
 
+def long_softmax() -> Iterator[Target]:
+    x = torch.randn(2048, 131_072, device="cuda", dtype=torch.float16)
+    check(kernels.softmax(x)[::61], x[::61].double().softmax(-1))
+    case, rivals = "softmax, 2048 rows of 131072", compiled(lambda x: x.softmax(-1), x)
+    yield case, race(case, partial(kernels.softmax, x), rivals, 2 * x.nbytes, "GB/s"), 1.1
+
+
 def matmul() -> Iterator[Target]:
     for n in (4096, 8192):
         a, b = torch.randn(2, n, n, device="cuda", dtype=torch.bfloat16)
@@ -77,7 +84,7 @@ def add_layer_norm() -> Iterator[Target]:
     yield case, race(case, ours, rivals, 3 * x.nbytes, "GB/s"), 0.97
 
 
-RACES = transpose, softmax, causal_softmax, matmul, add_layer_norm
+RACES = transpose, softmax, causal_softmax, long_softmax, matmul, add_layer_norm
 GROUPS = {group.__name__: group for group in (*RACES, attention, backward, decode, linear)}
 
 

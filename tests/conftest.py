@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from tutorlib.kernels import hopper
 from tutorlib.measure import journal
 from tutorlib.tracing import routing
 
@@ -8,6 +9,24 @@ from tutorlib.tracing import routing
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
+
+
+@pytest.fixture(params=["portable", "fast"])
+def either_path(request, monkeypatch):
+    """Hopper's fast paths are never taken, or taken for all that they can compute."""
+    fast = request.param == "fast"
+    if fast and not hopper.supported(routing.target_for(torch.empty(0, device="cuda"))):
+        pytest.skip("needs a Hopper GPU, and a Triton on which the fast paths were run")
+    for rule in ("attention_pays", "linear_pays"):
+        monkeypatch.setattr(hopper, rule, lambda *_: fast)
+
+
+def pytest_collection_modifyitems(items):
+    def repeats_the_interpreter(item):
+        path = getattr(item, "callspec", None) and item.callspec.params.get("either_path")
+        return path == "fast" and not item.get_closest_marker("gpu")
+
+    items[:] = [item for item in items if not repeats_the_interpreter(item)]
 
 
 @pytest.fixture

@@ -26,7 +26,7 @@ def assert_no_worse(ours, theirs, exact):
 @each_dtype
 @causal_or_not
 @pytest.mark.parametrize("d", [64, 128])
-def test_output_and_gradients(dtype, causal, d):
+def test_output_and_gradients(either_path, dtype, causal, d):
     tensors = inputs("cuda", 4095, d=d, heads=2, dtype=dtype)
     dout = torch.randn_like(tensors[0])
     ours, theirs = (gradients(f, tensors, dout, causal=causal) for f in (kernels.attention, fused))

@@ -44,6 +44,14 @@ def test_the_scan_finds_a_register_that_was_never_set():
     assert reads_before_writes(["ULDC.64 UR37, c[0x0][0x208]", fault]) == []
 
 
+def assert_sound(launch, tmp_path):
+    (tmp_path / "kernel").write_bytes(compile_for(launch, (9, 0)).asm["cubin"])
+    code = subprocess.check_output([cuobjdump(), "-sass", tmp_path / "kernel"], text=True)
+    instructions = re.findall(r"/\*[0-9a-f]{4,}\*/\s+(.*?)\s*;", code)
+    assert len(instructions) > 100
+    assert not reads_before_writes(instructions), launch.kernel.__name__
+
+
 @pytest.mark.parametrize("d", [16, 24, 64, 128, 256])
 def test_no_default_tile_reads_an_unset_register(d, tmp_path):
     q, k, v = inputs("meta", 4095, d=d, heads=4, kv_heads=2)
@@ -54,18 +62,22 @@ def test_no_default_tile_reads_an_unset_register(d, tmp_path):
         partial(kernels.linear_attention, q, k, v, causal=True),
     ):
         for launch in planned_launches(call, models.gpu("H100")):
-            (tmp_path / "kernel").write_bytes(compile_for(launch, (9, 0)).asm["cubin"])
-            code = subprocess.check_output([cuobjdump(), "-sass", tmp_path / "kernel"], text=True)
-            instructions = re.findall(r"/\*[0-9a-f]{4,}\*/\s+(.*?)\s*;", code)
-            assert len(instructions) > 100
-            assert not reads_before_writes(instructions), launch.kernel.__name__
+            assert_sound(launch, tmp_path)
+
+
+@pytest.mark.parametrize("d", [64, 128])
+@pytest.mark.parametrize("kernel", [kernels.attention, kernels.linear_attention])
+def test_nor_does_a_fast_path(kernel, d, tmp_path):
+    call = partial(kernel, *inputs("meta", 4095, d=d, heads=32), causal=True)
+    for launch in planned_launches(call, models.gpu("H100"), fast=True):
+        assert_sound(launch, tmp_path)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("d", [16, 24, 64, 128, 256])
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("causal", [False, True])
-def test_no_result_depends_on_what_ran_before(d, dtype, causal):
+def test_no_result_depends_on_what_ran_before(either_path, d, dtype, causal):
     q, k, v = inputs("cuda", 2048, d=d, heads=16, dtype=dtype)
 
     def everything():

@@ -20,6 +20,8 @@ from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 from tutorlib import KernelRuleError, kernels
 
+pytestmark = pytest.mark.usefixtures("either_path")
+
 
 def check(q, k, v, block_m=None, block_n=None, **options):
     out = kernels.attention(q, k, v, block_m=block_m, block_n=block_n, **options)

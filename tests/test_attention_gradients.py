@@ -23,6 +23,8 @@ from support import (
 from tutorlib import kernels, models
 from tutorlib.kernels.attention_gradients import launch_backward
 
+pytestmark = pytest.mark.usefixtures("either_path")
+
 
 def check(q, k, v, dout=None, block_m=None, block_n=None, **options):
     dout = torch.randn_like(q) if dout is None else dout

@@ -103,6 +103,15 @@ def test_a_library_kernel_is_followed_through_its_module(monkeypatch):
     assert before.uses_triton and signature(through).fingerprint != before.fingerprint
 
 
+@pytest.mark.parametrize("kernel", [kernels.attention, kernels.linear_attention])
+@pytest.mark.parametrize("addition, counts", [("# a comment", False), ("SLOTS = 3", True)])
+def test_a_fast_path_counts_though_it_is_imported_late(monkeypatch, kernel, addition, counts):
+    path = kernels.hopper.FastPath
+    before, sources = signature(kernel), path.sources
+    monkeypatch.setattr(path, "sources", lambda self: [text + addition for text in sources(self)])
+    assert (signature(kernel) != before) == counts
+
+
 WIRED = """
 import torch
 

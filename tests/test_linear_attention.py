@@ -20,6 +20,8 @@ from support import (
 
 from tutorlib import kernels, models, trace
 
+pytestmark = pytest.mark.usefixtures("either_path")
+
 
 @pytest.fixture(autouse=True)
 def room_for_segments():

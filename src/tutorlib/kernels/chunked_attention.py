@@ -10,7 +10,7 @@ import torch
 import triton
 import triton.language as tl
 
-from tutorlib.kernels import checks
+from tutorlib.kernels import checks, hopper
 from tutorlib.kernels.operators import autocast, registered
 from tutorlib.kernels.tiles import (
     Tiled,
@@ -205,6 +205,9 @@ def _launch(
     q, k, v = map(streamable, (q, k, v))
     target, block_d = target_for(q), row_width(q)
     chunk, block_v, warps, stages = choose_tile(block_d, q.element_size(), target)
+    fast = causal and hopper.accepts(q, k, v, out) and hopper.linear_pays(q)
+    if fast:  # the tile is for the sums alone, which then have an SM to themselves
+        block_d, chunk, block_v, warps, stages = 128, 64, 128, 8, 4
     columns = triton.cdiv(head_dim, block_v)
     tile = {"HEAD_DIM": head_dim, "CHUNK": chunk, "BLOCK_D": block_d, "BLOCK_V": block_v}
     tile |= {"num_warps": warps, "num_stages": stages}
@@ -220,16 +223,20 @@ def _launch(
     key_sums = pair_sums = None
     if first_stop or slots > 1:
         key_sums = q.new_empty(batch * kv_heads * slots, block_d, dtype=torch.float32)
-        pair_sums = by_pointers(key_sums.new_empty(*key_sums.shape, block_d))
+        pair_sums = key_sums.new_empty(*key_sums.shape, block_d)
         summarise_kernel[len(key_sums), columns](
-            *(k_tiles, v_tiles, key_sums, pair_sums),
+            *(k_tiles, v_tiles, key_sums, by_pointers(pair_sums)),
             *(kv_heads, slots, first_stop, key_segment, keys),
             RAGGED=bool(first_stop % chunk or (not causal and keys % chunk)),
             **tile,
         )
+    if fast:
+        hopper.LINEAR((q, k, v, out), key_sums, pair_sums, segment)
+        return
     linear_kernel[batch * heads * segments, columns](
         *(tiled(q, chunk, block_d), k_tiles, v_tiles, tiled(out, chunk, block_v)),
-        *(key_sums, pair_sums, heads, heads // kv_heads, slots, segment, queries, keys),
+        *(key_sums, None if pair_sums is None else by_pointers(pair_sums)),
+        *(heads, heads // kv_heads, slots, segment, queries, keys),
         CAUSAL=causal,
         **tile,
     )

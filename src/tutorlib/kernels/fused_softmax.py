@@ -25,8 +25,11 @@ def load_scores(
     readable: tl.tensor,
     SIGN: tl.constexpr,
     CAUSAL: tl.constexpr,
+    LAST_READ: tl.constexpr = False,
 ) -> tl.tensor:
-    x = tl.load(row_ptrs + offs.to(tl.int64) * stride, mask=offs < readable, other=-float("inf"))
+    EVICT: tl.constexpr = "evict_first" if LAST_READ else ""
+    ptrs = row_ptrs + offs.to(tl.int64) * stride
+    x = tl.load(ptrs, mask=offs < readable, other=-float("inf"), eviction_policy=EVICT)
     x = x.to(tl.float32)
     if CAUSAL or SIGN != 1:  # the sign of the scale, which is nearly always 1
         x = tl.where(offs < seen, x * SIGN, -float("inf"))
@@ -71,10 +74,12 @@ def softmax_kernel(
             total *= tl.exp2((top - shift) * scale_log2)
             total += tl.sum(tl.exp2((x - shift) * scale_log2))
             top = new_top
+        # L2 is told to drop what is done with, and so keeps the rows that await their second read.
         for start in range(0, cols, BLOCK):
-            x = load_scores(x_ptr, start + offs, strides[2], seen, readable, SIGN, CAUSAL)
-            p = tl.exp2((x - top) * scale_log2)
-            tl.store(out_ptr + start + offs, p * (1.0 / total), mask=start + offs < cols)
+            here = start + offs
+            x = load_scores(x_ptr, here, strides[2], seen, readable, SIGN, CAUSAL, LAST_READ=True)
+            p = tl.exp2((x - top) * scale_log2) * (1.0 / total)
+            tl.store(out_ptr + here, p, mask=here < cols, eviction_policy="evict_first")
 
 
 def split_scale(scale: float) -> tuple[float, float]:
@@ -84,6 +89,18 @@ def split_scale(scale: float) -> tuple[float, float]:
     """
     sign = float((scale > 0) - (scale < 0))
     return sign, (abs(scale) or 1.0) * math.log2(math.e)
+
+
+def choose_tile(cols: int) -> dict[str, Any]:
+    """A long row gets a block so large that few fit on an SM. Then L2 holds the rows in flight."""
+    tile = row_tile(cols, WIDEST_RESIDENT_ROW)
+    if not tile["RESIDENT"]:
+        tile |= (
+            {"BLOCK": 16_384, "num_warps": 16}
+            if cols <= 65_536
+            else {"BLOCK": 32_768, "num_warps": 16}
+        )
+    return tile
 
 
 def softmax(x: torch.Tensor, *, scale: float = 1.0, causal: bool = False) -> torch.Tensor:
@@ -110,7 +127,7 @@ def _launch(x: torch.Tensor, scale: float, causal: bool, dtype: torch.dtype) -> 
                 *(x, out, rows, cols, x.stride(), scale_log2),
                 SIGN=sign,
                 CAUSAL=causal,
-                **row_tile(cols, WIDEST_RESIDENT_ROW),
+                **choose_tile(cols),
             )
     return out
 

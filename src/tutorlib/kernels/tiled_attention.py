@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from tutorlib.kernels import checks
+from tutorlib.kernels import checks, hopper
 from tutorlib.kernels.fused_softmax import split_scale
 from tutorlib.kernels.tiles import Tiled, dot, load_tile, row_width, store_tile, streamable, tiled
 from tutorlib.models.units import KIB
@@ -153,12 +153,18 @@ def launch_forward(
     if q.numel() == 0 or keys == 0:
         return q.new_zeros(q.shape)
     q, scale_log2 = with_positive_scale(q, scale)
+    out = q.new_empty(q.shape)
+    plain = lengths is block_m is block_n is None and hopper.can_mask(queries, keys, causal)
+    if plain and hopper.accepts(q, k, v, out) and hopper.attention_pays(q, causal):
+        with running_on(q):
+            hopper.ATTENTION(q, k, v, out, lse, causal, scale_log2, hopper.choose_plan(q, causal))
+        return out
+
     block_d = row_width(q)
     default = choose_tile(block_d, q.element_size(), target_for(q))
     block_m, block_n, warps, stages = block_m or default[0], block_n or default[1], *default[2:]
     if (block_m, block_n) != default[:2]:
         warps, stages = 8 if block_m >= 128 else 4, min(stages, 2)
-    out = q.new_empty(q.shape)
     with running_on(q), checks.tile_fits(*default[:2]):
         attention_kernel[(batch * heads * triton.cdiv(queries, block_m),)](
             tiled(q, block_m, block_d),

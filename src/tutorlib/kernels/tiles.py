@@ -24,6 +24,10 @@ def _has_aligned_rows(x: torch.Tensor) -> bool:
     return aligned and x.data_ptr() % 16 == 0 and x.stride(-1) == 1
 
 
+def describable(x: torch.Tensor) -> bool:
+    return _has_aligned_rows(x) and max(x.shape) < 2**31
+
+
 def streamable(x: torch.Tensor) -> torch.Tensor:
     """`x` for a loop that feeds the tensor cores: on Hopper, a copy if its rows are not aligned.
 
@@ -48,7 +52,7 @@ def by_pointers(x: torch.Tensor) -> Tiled:
 
 def tiled(x: torch.Tensor, rows: int, cols: int) -> Tiled:
     """`x` as a kernel argument for `load_tile` and `store_tile`, in tiles of (rows, cols)."""
-    if target_for(x).tma and _has_aligned_rows(x) and max(x.shape) < 2**31:
+    if target_for(x).tma and describable(x):
         return TensorDescriptor.from_tensor(x, [1] * (x.ndim - 2) + [rows, cols])
     return by_pointers(x)
 

@@ -23,6 +23,7 @@ from typing import Any
 import torch
 import triton.language as tl
 
+from tutorlib.kernels.hopper import FastPath
 from tutorlib.kernels.native import CFunction, CudaKernel
 from tutorlib.tracing.guard import is_installed
 from tutorlib.tracing.triton_adapter import python_function
@@ -129,6 +130,9 @@ class _Walk:
             self.uses_cuda |= isinstance(value, CudaKernel)
             self.texts.add(_without_blanks(value.code))
             return value.__name__ + (str(value.defines) if value.defines else "")
+        if isinstance(value, FastPath):  # by its text, which is the same on any Triton
+            self.texts.update(map(bare, value.sources()))
+            return value.name
         if kernel := python_function(value):
             self.uses_triton = True
             if configs := getattr(value, "configs", None):

@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tutorlib.models import GPU
@@ -25,10 +25,14 @@ class Resources:
     ptx: str = field(default="", repr=False, compare=False)
 
 
-def planned_launches(call: Callable[[], Any], gpu: GPU) -> list[Launch]:
-    """The launches that `call` would make on `gpu`. None of them runs."""
+def planned_launches(call: Callable[[], Any], gpu: GPU, *, fast: bool = False) -> list[Launch]:
+    """The launches that `call` would make on `gpu`. None of them runs.
+
+    They are of portable kernels, unless `fast` admits Hopper's fast paths.
+    """
     launches: list[Launch] = []
-    with taking_launches(launches.append, Target.of(gpu)):
+    target = Target.of(gpu)
+    with taking_launches(launches.append, replace(target, gluon=fast and target.tma)):
         call()
     return launches
 

@@ -14,12 +14,16 @@ from tutorlib.tracing.triton_adapter import Launch, divert, interpret, tensors_i
 
 @dataclass(frozen=True)
 class Target:
-    """What a launcher needs to know about the GPU. `tma` is Hopper's tile-copying engine."""
+    """What a launcher needs to know about the GPU. `tma` is Hopper's tile-copying engine.
+
+    `gluon` admits the fast paths, which can be compiled and run but not interpreted.
+    """
 
     capability: tuple[int, int]
     sms: int
     shared_per_block: int
     tma: bool
+    gluon: bool = False
 
     @classmethod
     def of(cls, gpu: GPU) -> "Target":
@@ -48,7 +52,8 @@ def taking_launches(handler: Callable[[Launch], None], target: Target) -> Iterat
 def _cuda_target(device: torch.device) -> Target:
     card: Any = torch.cuda.get_device_properties(device)
     shared = card.shared_memory_per_block_optin
-    return Target((card.major, card.minor), card.multi_processor_count, shared, card.major == 9)
+    hopper = card.major == 9
+    return Target((card.major, card.minor), card.multi_processor_count, shared, hopper, hopper)
 
 
 def target_for(tensor: torch.Tensor) -> Target:

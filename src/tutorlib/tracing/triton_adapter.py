@@ -7,6 +7,7 @@ and `compile_for` compiles one for any GPU. Triton's interpreter works by patchi
 
 import ast
 import dataclasses
+import importlib
 import inspect
 import math
 import threading
@@ -72,7 +73,7 @@ class Work:
 def tensors_in(value: Any) -> Iterator[torch.Tensor]:
     if isinstance(value, torch.Tensor):
         yield value
-    elif isinstance(value, TensorDescriptor):
+    elif type(value).__name__ == "TensorDescriptor":  # Triton's or Gluon's
         yield value.base
     elif isinstance(value, tuple | list):
         for item in value:
@@ -397,7 +398,10 @@ def _prepared(launch: Launch, capability: tuple[int, int]) -> tuple[Any, Any, An
     parsed, signature, constants, hints = kernel._pack_args(
         backend, options, *binder(**launch.arguments, **options)
     )
-    return ASTSource(kernel, signature, constants, hints), target, backend, parsed
+    source = ASTSource
+    if kernel.is_gluon():
+        source = importlib.import_module("triton.experimental.gluon._runtime").GluonASTSource
+    return source(kernel, signature, constants, hints), target, backend, parsed
 
 
 def compile_for(launch: Launch, capability: tuple[int, int]) -> Any:

@@ -1,0 +1,89 @@
+"""Fast paths for Hopper GPUs, and the rules for when a launcher takes one.
+
+They are written in Gluon, a lower-level language that ships inside Triton. Its interface changes
+between releases, so their files are imported on first use, and only on a release that ran them.
+"""
+
+import importlib
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+import triton
+
+from tutorlib.kernels.tiles import describable
+from tutorlib.tracing.routing import Target, target_for
+
+TRITON_RELEASES = ("3.6",)
+CONSUMER_ROWS = 64  # the height of one wgmma
+
+
+@dataclass(frozen=True)
+class FastPath:
+    """The launcher in the file of this name. Its source can be read without importing Gluon."""
+
+    name: str
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        importlib.import_module(f"{__name__}.{self.name}").launch(*args, **kwargs)
+
+    def sources(self) -> list[str]:
+        files = (Path(__file__).with_name(f"{name}.py") for name in ("rings", self.name))
+        return [file.read_text(encoding="utf-8") for file in files]
+
+
+ATTENTION, LINEAR = FastPath("softmax_attention"), FastPath("linear_attention")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How the attention kernel runs. Lesson 16 turns these on one at a time."""
+
+    consumers: int = 2
+    overlap: bool = True
+    q_in_registers: bool = True
+    persistent: bool = True
+
+
+def supported(target: Target) -> bool:
+    release = ".".join(triton.__version__.split(".")[:2])
+    return target.gluon and release in TRITON_RELEASES
+
+
+def accepts(*tensors: torch.Tensor) -> bool:
+    """Whether the fast paths can read and write these: 16 bits, and rows that TMA can copy."""
+    fit = all(describable(x) and x.element_size() == 2 and x.shape[3] <= 128 for x in tensors)
+    return fit and supported(target_for(tensors[0]))
+
+
+def can_mask(queries: int, keys: int, causal: bool) -> bool:
+    """The attention kernel masks one tile of keys, so a consumer's diagonal must lie within one."""
+    return not causal or (keys >= queries and (keys - queries) % CONSUMER_ROWS == 0)
+
+
+def choose_plan(q: torch.Tensor, causal: bool) -> Plan:
+    plan = Plan(q_in_registers=not causal)  # with a mask it measured slower, for long sequences
+    # A narrow head has half the matmul work for each exponential, and a third consumer hides more
+    # than overlap does. But its taller jobs waste more of a short sequence, above all under a mask.
+    if q.shape[3] <= 64 and q.shape[2] >= (4096 if causal else 2048):
+        return replace(plan, consumers=3, overlap=False)
+    return plan
+
+
+def shares(q: torch.Tensor, causal: bool, plan: Plan) -> int:
+    """The pieces of work that go to SMs: jobs, or under a causal mask pairs of them."""
+    batch, heads, queries, _ = q.shape
+    jobs = batch * heads * triton.cdiv(queries, plan.consumers * CONSUMER_ROWS)
+    return triton.cdiv(jobs, 2) if causal else jobs
+
+
+def attention_pays(q: torch.Tensor, causal: bool) -> bool:
+    """The portable kernel has smaller tiles, so it wins while these would be idle or half empty."""
+    busy = shares(q, causal, choose_plan(q, causal)) >= 0.75 * target_for(q).sms
+    return busy and q.shape[2] >= 2 * CONSUMER_ROWS and q.shape[3] > 32
+
+
+def linear_pays(q: torch.Tensor) -> bool:
+    """With a narrower head, the portable kernel is already near the speed of memory."""
+    return q.shape[3] > 64
