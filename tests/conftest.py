@@ -3,6 +3,7 @@ import torch
 
 from tutorlib.kernels import hopper
 from tutorlib.measure import journal
+from tutorlib.measure.device import current_gpu
 from tutorlib.tracing import routing
 
 
@@ -15,7 +16,7 @@ def device(request):
 def either_path(request, monkeypatch):
     """Hopper's fast paths are never taken, or taken for all that they can compute."""
     fast = request.param == "fast"
-    if fast and not hopper.supported(routing.target_for(torch.empty(0, device="cuda"))):
+    if fast and not hopper.runs_on(current_gpu()):
         pytest.skip("needs a Hopper GPU, and a Triton on which the fast paths were run")
     for rule in ("attention_pays", "linear_pays"):
         monkeypatch.setattr(hopper, rule, lambda *_: fast)

@@ -416,3 +416,30 @@ def rotary(x, cos, sin):
     out = torch.empty_like(x)
     _turn_by_matmul[(triton.cdiv(len(x), 16),)](x, cos, sin, out, *x.shape)
     return out
+
+
+@triton.jit
+def _there_and_back(q, k, v, out, n, D: tl.constexpr):
+    """Tiles of 16 queries are dealt out forwards in one round, and backwards in the next."""
+    d = tl.arange(0, D)
+    for turn in range(tl.cdiv(n, 64)):
+        first = 16 * (4 * turn + (3 - tl.program_id(0) if turn % 2 else tl.program_id(0)))
+        rows = first + tl.arange(0, 16)
+        if first < n:
+            mine = _tile(q, rows, d, (n, D), (D, 1))
+            lse, mean = tl.full((16,), -float("inf"), tl.float32), tl.zeros((16, D), tl.float32)
+            for start in range(0, first + 1, 16):
+                cols = start + tl.arange(0, 16)
+                scores = tl.dot(mine, _tile(k, cols, d, (n, D), (D, 1)).T) * D**-0.5
+                scores = tl.where(cols[None, :] <= rows[:, None], scores, -float("inf"))
+                top = tl.maximum(lse, tl.max(scores, 1))
+                grown = top + tl.log(tl.exp(lse - top) + tl.sum(tl.exp(scores - top[:, None]), 1))
+                fresh = tl.dot(tl.exp(scores - grown[:, None]), _tile(v, cols, d, (n, D), (D, 1)))
+                lse, mean = grown, mean * tl.exp(lse - grown)[:, None] + fresh
+            _put(out, rows, d, (n, D), mean)
+
+
+def persistent_attention(q, k, v):
+    out = torch.empty_like(q)
+    _there_and_back[(4,)](q, k, v, out, *q.shape)
+    return out

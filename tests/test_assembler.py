@@ -5,7 +5,6 @@ These tests read the machine code of our default tiles, and run them after other
 """
 
 import re
-import subprocess
 from functools import partial
 
 import pytest
@@ -15,8 +14,7 @@ from support import gradients, inputs
 from tutorlib import kernels, models
 from tutorlib.kernels.attention_gradients import launch_backward
 from tutorlib.measure.timer import time_calls
-from tutorlib.tracing.resources import planned_launches
-from tutorlib.tracing.triton_adapter import compile_for, cuobjdump
+from tutorlib.tracing.resources import planned_launches, resources_of
 
 
 def reads_before_writes(instructions):
@@ -44,16 +42,14 @@ def test_the_scan_finds_a_register_that_was_never_set():
     assert reads_before_writes(["ULDC.64 UR37, c[0x0][0x208]", fault]) == []
 
 
-def assert_sound(launch, tmp_path):
-    (tmp_path / "kernel").write_bytes(compile_for(launch, (9, 0)).asm["cubin"])
-    code = subprocess.check_output([cuobjdump(), "-sass", tmp_path / "kernel"], text=True)
-    instructions = re.findall(r"/\*[0-9a-f]{4,}\*/\s+(.*?)\s*;", code)
+def assert_sound(launch):
+    instructions = resources_of(launch, models.gpu("H100")).instructions
     assert len(instructions) > 100
     assert not reads_before_writes(instructions), launch.kernel.__name__
 
 
 @pytest.mark.parametrize("d", [16, 24, 64, 128, 256])
-def test_no_default_tile_reads_an_unset_register(d, tmp_path):
+def test_no_default_tile_reads_an_unset_register(d):
     q, k, v = inputs("meta", 4095, d=d, heads=4, kv_heads=2)
     lse, lengths = q.new_empty(q.shape[:3], dtype=torch.float32), q.new_empty(1, dtype=torch.int32)
     for call in (
@@ -62,15 +58,15 @@ def test_no_default_tile_reads_an_unset_register(d, tmp_path):
         partial(kernels.linear_attention, q, k, v, causal=True),
     ):
         for launch in planned_launches(call, models.gpu("H100")):
-            assert_sound(launch, tmp_path)
+            assert_sound(launch)
 
 
 @pytest.mark.parametrize("d", [64, 128])
 @pytest.mark.parametrize("kernel", [kernels.attention, kernels.linear_attention])
-def test_nor_does_a_fast_path(kernel, d, tmp_path):
+def test_nor_does_a_fast_path(kernel, d):
     call = partial(kernel, *inputs("meta", 4095, d=d, heads=32), causal=True)
     for launch in planned_launches(call, models.gpu("H100"), fast=True):
-        assert_sound(launch, tmp_path)
+        assert_sound(launch)
 
 
 @pytest.mark.gpu

@@ -65,7 +65,7 @@ def test_a_wrong_kernel_fails_with_the_right_diagnosis(name, cause, edits, seed)
     verdict = tutorlib.check(name, solved(name, edits), seed=seed)
     assert not verdict.passed and verdict.cause == cause, verdict.message
     assert cause in verdict.message
-    if cause not in ("input overwritten", "wrong shape", "tile too large"):
+    if cause not in ("input overwritten", "wrong shape", "tile too large", "too many programs"):
         assert "<img" in verdict._repr_mimebundle_()["text/html"]
 
 

@@ -20,9 +20,11 @@ from support import (
     linear_reference,
 )
 
-from tutorlib import kernels, models, trace
+from tutorlib import kernels, models, start, trace
 from tutorlib.kernels import hopper
 from tutorlib.kernels.hopper import Plan
+from tutorlib.measure import journal
+from tutorlib.measure.device import current_gpu
 from tutorlib.tracing import routing
 from tutorlib.tracing.resources import planned_launches, resources_of
 
@@ -125,7 +127,7 @@ def test_it_compiles_for_hopper_and_spills_nothing(kernel, d, causal):
 def three_sms(monkeypatch):
     """So that every block has many jobs, and the rings go round."""
     target = routing.target_for(torch.empty(0, device="cuda"))
-    if not hopper.supported(target):
+    if not hopper.runs_on(current_gpu()):
         pytest.skip("needs a Hopper GPU, and a Triton on which the fast paths were run")
     monkeypatch.setattr(routing, "_cuda_target", lambda _: replace(target, sms=3))
 
@@ -164,3 +166,13 @@ def test_a_trace_sees_the_portable_kernel(three_sms):
     run = trace(kernels.attention, q, k, v)
     assert run.bytes_stored == q.nbytes
     assert_close(run.result, attention_reference(q, k, v))
+
+
+@pytest.mark.parametrize("name, version", [("A100 80GB", "3.6.0"), ("H100", "3.9.0")])
+def test_lesson_16_replays_where_the_fast_path_cannot_run(monkeypatch, capsys, name, version):
+    monkeypatch.delenv(journal.RECORDING, raising=False)
+    monkeypatch.setattr("tutorlib.measure.device.current_gpu", lambda: models.gpu(name))
+    monkeypatch.setattr(triton, "__version__", version)
+    lab = start("16_the_last_mile", hopper_only=True)
+    assert not lab.live and lab.big == "meta" and lab.gpu.name == "H100"
+    assert "need a Hopper GPU and Triton 3.6" in capsys.readouterr().out

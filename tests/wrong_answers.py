@@ -220,4 +220,11 @@ WRONG = [
     ("add_norm", "1e-5 left out", [(" + 1e-5", "")]),
     ("add_norm", "variance over n - 1", [("/ n +", "/ (n - 1) +")]),
     ("gate", "exp overflows", [("/ (1 + tl.exp(-gate))", "* tl.exp(gate) / (1 + tl.exp(gate))")]),
+    ("persistent_attention", "too many programs", [("(4,)", "(8,)")]),
+    ("persistent_attention", "uneven shares", [("(4,)", "(3,)")]),
+    ("persistent_attention", "uneven shares",
+     [("tiles - 1 - pair", "pair + tl.cdiv(tiles, 2)"), ("partner > pair", "partner < tiles")]),
+    ("persistent_attention", "masked tiles not skipped",
+     [("tl.minimum((tile + 1) * BLOCK_M, n)", "n")]),
+    ("persistent_attention", ACC, [("acc * rescale[:, None]", "acc")]),
 ]  # fmt: skip

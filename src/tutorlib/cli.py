@@ -55,7 +55,7 @@ def _record(args: argparse.Namespace) -> int:
             made, seconds = record.record(path, folder, save_notebook=not args.to)
         except runner.CourseError as error:
             print(error, file=sys.stderr)
-            failures += 1
+            failures += bool(args.lessons) or not isinstance(error, record.NotLive)
             continue
         print(
             f"{path.stem}: {len(made.entries)} results on {gpu.name} in {seconds:.0f} s", flush=True

@@ -9,10 +9,13 @@ from typing import Any
 import torch
 from IPython.display import display
 
+from tutorlib.kernels import hopper
 from tutorlib.measure import accuracy, journal
+from tutorlib.measure.device import live_gpu
 from tutorlib.measure.fingerprint import signature
 from tutorlib.measure.meter import Meter
 from tutorlib.measure.reading import Reading
+from tutorlib.measure.recording import DEFAULT
 from tutorlib.models import GPU
 from tutorlib.models.units import pretty
 from tutorlib.tracing.routing import interpret_cpu_tensors
@@ -136,12 +139,17 @@ def _error_of(
     return _error(fn(*args, **kw), reference, args)
 
 
-def start(lesson: str, *, recording: str | Path | None = None) -> Lab:
+def start(lesson: str, *, recording: str | Path | None = None, hopper_only: bool = False) -> Lab:
     """Begin a lesson: live if there is a GPU, and otherwise from the recording.
 
-    `recording` (a shipped GPU's name, a file or a folder) replays even where there is a GPU. From
-    here on, a Triton kernel that is given CPU tensors is interpreted.
+    `recording` (a shipped GPU's name, a file or a folder) replays even where there is a GPU. So
+    does `hopper_only`, on a GPU or a Triton that cannot run Hopper's fast paths. From here on, a
+    Triton kernel that is given CPU tensors is interpreted.
     """
+    if hopper_only and not recording and (gpu := live_gpu()) and not hopper.runs_on(gpu):
+        recording, releases = DEFAULT, " or ".join(hopper.TRITON_RELEASES)
+        why = f"This lesson's last kernels need a Hopper GPU and Triton {releases}."
+        display(note("info", why, f"So your {gpu.name} is left alone."))
     lab = Lab(lesson, recording, tell=lambda message: display(note("skipped", message)))
     interpret_cpu_tensors()
     if torch.cuda.is_initialized():

@@ -13,6 +13,10 @@ from tutorlib.measure.fingerprint import bare
 from tutorlib.widgets.panel import WIDGET_MIME
 
 
+class NotLive(runner.CourseError):
+    """The lesson chose to replay a recording, as one for Hopper does on another GPU."""
+
+
 def digest(notebook: Any) -> str:
     """A hash of the code cells and their outputs. Prose and comments are no part of it."""
     cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
@@ -24,7 +28,7 @@ def record(path: Path, folder: Path, *, save_notebook: bool) -> tuple[recording.
     """Run a lesson live and write its recording into `folder`. A failed run writes nothing."""
     run = runner.run(path, mode="record")
     if not run.events["live"]:
-        raise runner.CourseError(f"{path.name} did not run live on a GPU, so nothing was recorded.")
+        raise NotLive(f"{path.name} did not run live on this GPU, so nothing was recorded.")
     live = run.events["live"][0]
     made = recording.Recording.of_today(
         lesson=path.stem,

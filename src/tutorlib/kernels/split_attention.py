@@ -103,17 +103,19 @@ def merge_kernel(
     store_tile(out, (tl.program_id(0), column), merged[None, :] / total)
 
 
-def choose_tile(block_d: int, itemsize: int, target: Target) -> tuple[int, int]:
-    """(block_n, stages): as many keys in flight as leave room for a second block on the SM."""
+def choose_tile(block_d: int, itemsize: int, programs: int, target: Target) -> tuple[int, int, int]:
+    """(block_n, stages, programs an SM). The keys in flight are as many as leave them all room."""
     if itemsize == 4 or target.capability < (8, 0):  # no tensor cores
-        return 32 if block_d <= 128 else 16, 1
+        return 32 if block_d <= 128 else 16, 1, 2
+    if target.tma and block_d == 128:  # one program can keep its SM's share of DRAM busy
+        return (128, 3, 1) if programs <= target.sms else (128, 2, 2)
     room = 16 * KIB if target.shared_per_block >= 160 * KIB else 8 * KIB
-    return min(room // (block_d * itemsize), 128), 3
+    return min(room // (block_d * itemsize), 128), 3, 2
 
 
-def choose_splits(programs: int, tiles: int, target: Target) -> int:
-    """Enough that every SM has two programs, if the keys go that far."""
-    return max(min(2 * target.sms // programs, tiles // _FEWEST_TILES, _MOST_SPLITS), 1)
+def choose_splits(programs: int, tiles: int, room: int) -> int:
+    """Enough to fill the GPU's `room` for programs, if the keys go that far."""
+    return max(min(room // programs, tiles // _FEWEST_TILES, _MOST_SPLITS), 1)
 
 
 def decode_attention(
@@ -156,15 +158,16 @@ def _launch(
     q, scale_log2 = with_positive_scale(q, scale)
     target, group = target_for(q), q.shape[1] // kv_heads
     block_m, block_d = 16, row_width(q)
-    block_n, stages = choose_tile(block_d, q.element_size(), target)
     row_tiles = triton.cdiv(group, block_m)
-    splits = choose_splits(batch * kv_heads * row_tiles, triton.cdiv(keys, block_n), target)
+    programs = batch * kv_heads * row_tiles
+    block_n, stages, sharing = choose_tile(block_d, q.element_size(), programs, target)
+    splits = choose_splits(programs, triton.cdiv(keys, block_n), sharing * target.sms)
     out, shape = q.new_empty(q.shape), (batch, kv_heads, splits, group)
     means, sums = out.view(batch, kv_heads, 1, group, head_dim), None
     if splits > 1:
         means, sums = (q.new_empty(*shape, n, dtype=torch.float32) for n in (head_dim, 1))
     with running_on(q):
-        split_kernel[(batch * kv_heads * splits * row_tiles,)](
+        split_kernel[(programs * splits,)](
             by_pointers(q[:, :, 0].unflatten(1, (kv_heads, group))),
             *(tiled(streamable(x), block_n, block_d) for x in (k, v)),
             by_pointers(means),

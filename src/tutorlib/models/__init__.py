@@ -5,6 +5,7 @@ from tutorlib.models.decoding import DECODERS, Decoder, DecodeStep, decode_step
 from tutorlib.models.gpus import GPU, GPUS, gpu
 from tutorlib.models.residency import Occupancy, occupancy
 from tutorlib.models.roofline import Roofline, roofline
+from tutorlib.models.timelines import Timeline, timeline
 from tutorlib.models.traffic import (
     Traffic,
     attention_backward_traffic,
@@ -25,6 +26,7 @@ __all__ = [
     "Hardware",
     "Occupancy",
     "Roofline",
+    "Timeline",
     "Traffic",
     "Transformer",
     "attention_backward_traffic",
@@ -36,5 +38,6 @@ __all__ = [
     "roofline",
     "sectors",
     "softmax_traffic",
+    "timeline",
     "wavefronts",
 ]

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -23,6 +24,31 @@ class Resources:
     shared: int
     warps: int
     ptx: str = field(default="", repr=False, compare=False)
+    cubin: bytes = field(default=b"", repr=False, compare=False)
+
+    @property
+    def instructions(self) -> list[str]:
+        """The machine code, or SASS. Each instruction takes 16 bytes."""
+        return re.findall(r"/\*[0-9a-f]{4,}\*/\s+(.*?)\s*;", _dump(self.cubin, "-sass"))
+
+    @property
+    def inner_loop(self) -> Counter[str]:
+        """How often each opcode stands in the first loop that feeds the tensor cores."""
+        code = [re.sub(r"^@\S+\s+", "", line) for line in self.instructions]
+        for end, line in enumerate(code):
+            if jump := re.fullmatch(r"BRA.* 0x([0-9a-f]+)", line):
+                body = code[int(jump[1], 16) // 16 : end + 1]
+                opcodes = Counter(re.split(r"[. ]", each)[0] for each in body)
+                if any(opcode.endswith("MMA") for opcode in opcodes):
+                    return opcodes
+        raise ValueError("This kernel has no loop that uses the tensor cores.")
+
+
+def _dump(cubin: bytes, what: str) -> str:
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(cubin)
+        file.flush()
+        return subprocess.check_output([cuobjdump(), what, file.name], text=True)
 
 
 def planned_launches(call: Callable[[], Any], gpu: GPU, *, fast: bool = False) -> list[Launch]:
@@ -48,13 +74,10 @@ def planned_launch(call: Callable[[], Any], gpu: GPU) -> Launch:
 
 def resources_of(launch: Launch, gpu: GPU) -> Resources:
     compiled = compile_for(launch, gpu.capability)
-    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
-        file.write(compiled.asm["cubin"])
-        file.flush()
-        report = subprocess.check_output([cuobjdump(), "-res-usage", file.name], text=True)
+    report = _dump(compiled.asm["cubin"], "-res-usage")
     used = {name: int(amount) for name, amount in re.findall(r"\b([A-Z]+):(\d+)", report)}
-    facts = compiled.metadata
-    return Resources(used["REG"], used["STACK"], facts.shared, facts.num_warps, compiled.asm["ptx"])
+    facts, code = compiled.metadata, (compiled.asm["ptx"], compiled.asm["cubin"])
+    return Resources(used["REG"], used["STACK"], facts.shared, facts.num_warps, *code)
 
 
 def resources(calls: Iterable[Callable[[], Any]], gpu: GPU) -> list[Resources]:

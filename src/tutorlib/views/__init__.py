@@ -2,6 +2,7 @@
 
 from tutorlib.views.analyses import costs, energy, fusion
 from tutorlib.views.charts import bars, lines, roofline, stacked_bars
+from tutorlib.views.gantt import timelines
 from tutorlib.views.lanes import banks, sectors, tile_banks
 from tutorlib.views.schedules import cache_splits
 from tutorlib.views.sketches import hierarchy, machine, round_trips
@@ -28,4 +29,5 @@ __all__ = [
     "stacked_bars",
     "table",
     "tile_banks",
+    "timelines",
 ]

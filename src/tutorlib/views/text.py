@@ -81,6 +81,7 @@ def table(rows: Mapping[Any, Mapping[str, Any]], title: str = "", source: str = 
 
 
 def source(*functions: Any) -> Markdown:
-    """The source of these functions or Triton kernels, exactly as it runs."""
-    listing = "\n\n".join(inspect.getsource(getattr(fn, "fn", fn)) for fn in functions)
+    """The source of these functions or Triton kernels, exactly as it runs; or given as text."""
+    texts = (f if isinstance(f, str) else inspect.getsource(getattr(f, "fn", f)) for f in functions)
+    listing = "\n\n".join(texts)
     return Markdown(f"```python\n{listing}```")

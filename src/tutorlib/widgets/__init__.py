@@ -1,6 +1,6 @@
 """The lessons' widgets: each joins a model, a trace or a recording to a view."""
 
-from tutorlib.widgets.attention import backward_schemes, chunks, decoding
+from tutorlib.widgets.attention import backward_schemes, chunks, decoding, pipeline
 from tutorlib.widgets.explorer import attention_explorer, matmul_explorer
 from tutorlib.widgets.memory import banks, latency_hiding, ridge_walk, sectors
 from tutorlib.widgets.walks import online_softmax, programs
@@ -17,6 +17,7 @@ __all__ = [
     "latency_hiding",
     "matmul_explorer",
     "online_softmax",
+    "pipeline",
     "programs",
     "resource_map",
     "ridge_walk",

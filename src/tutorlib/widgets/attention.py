@@ -1,6 +1,7 @@
-"""Widgets about attention in use: the backward pass, decoding, and chunks."""
+"""Widgets about attention in use: the backward pass, decoding, chunks, and overlap."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from tutorlib import models, views
 from tutorlib.models import GPU
@@ -116,3 +117,19 @@ def chunks(gpu: GPU, shape: tuple[int, ...], times: Mapping[int, float]) -> Pane
         yield views.lines(series, title, "tokens in a chunk", "time [s]", marks=marks)
 
     return Panel(draw, chunk=Choice("chunk", list(times), list(times)[len(times) // 2])).show()
+
+
+def pipeline() -> Panel:
+    """Groups of warps take turns at one SM's tensor cores, in the model of `models.timeline`."""
+
+    def draw(**chosen: Any) -> Iterator[View]:
+        title = f"Steps of 64 queries by 128 keys, with d = {chosen['head_dim']}"
+        yield views.timelines({"First come, first served": models.timeline(**chosen)}, title)
+
+    return Panel(
+        draw,
+        softmax=Choice("softmax [cycles]", range(400, 2001, 200), 1400),
+        groups=Choice("consumers", [1, 2, 3], 2),
+        head_dim=Choice("head size d", [64, 128], 128),
+        overlap=Choice("overlap", [False, True], False),
+    ).show()

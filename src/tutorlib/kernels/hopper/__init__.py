@@ -4,6 +4,7 @@ They are written in Gluon, a lower-level language that ships inside Triton. Its 
 between releases, so their files are imported on first use, and only on a release that ran them.
 """
 
+import ast
 import importlib
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +14,8 @@ import torch
 import triton
 
 from tutorlib.kernels.tiles import describable
-from tutorlib.tracing.routing import Target, target_for
+from tutorlib.models import GPU
+from tutorlib.tracing.routing import target_for
 
 TRITON_RELEASES = ("3.6",)
 CONSUMER_ROWS = 64  # the height of one wgmma
@@ -32,6 +34,15 @@ class FastPath:
         files = (Path(__file__).with_name(f"{name}.py") for name in ("rings", self.name))
         return [file.read_text(encoding="utf-8") for file in files]
 
+    def excerpt(self, *names: str) -> str:
+        """The source of the functions with these names."""
+        found = {}
+        for text in self.sources():
+            for node in (n for n in ast.parse(text).body if isinstance(n, ast.FunctionDef)):
+                first = min([node.lineno, *(each.lineno for each in node.decorator_list)])
+                found[node.name] = "".join(text.splitlines(True)[first - 1 : node.end_lineno])
+        return "\n\n".join(found[name] for name in names)
+
 
 ATTENTION, LINEAR = FastPath("softmax_attention"), FastPath("linear_attention")
 
@@ -46,15 +57,18 @@ class Plan:
     persistent: bool = True
 
 
-def supported(target: Target) -> bool:
-    release = ".".join(triton.__version__.split(".")[:2])
-    return target.gluon and release in TRITON_RELEASES
+def _on_a_known_triton() -> bool:
+    return ".".join(triton.__version__.split(".")[:2]) in TRITON_RELEASES
+
+
+def runs_on(gpu: GPU) -> bool:
+    return gpu.capability[0] == 9 and _on_a_known_triton()
 
 
 def accepts(*tensors: torch.Tensor) -> bool:
     """Whether the fast paths can read and write these: 16 bits, and rows that TMA can copy."""
     fit = all(describable(x) and x.element_size() == 2 and x.shape[3] <= 128 for x in tensors)
-    return fit and supported(target_for(tensors[0]))
+    return fit and target_for(tensors[0]).gluon and _on_a_known_triton()
 
 
 def can_mask(queries: int, keys: int, causal: bool) -> bool:

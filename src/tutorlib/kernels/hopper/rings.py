@@ -97,4 +97,5 @@ def send(
     gl.thread_barrier()
     matrix(staging).store(tile.to(out.dtype))
     fence_async_shared()
+    gl.thread_barrier()
     tma.async_copy_shared_to_global(out, corner, staging)

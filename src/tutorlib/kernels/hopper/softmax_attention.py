@@ -41,7 +41,7 @@ def job(i: gl.tensor, shape: gl.tuple, CAUSAL: gl.constexpr, HEIGHT: gl.constexp
     """The batch, head and first query of this block's job i. Neighbours share a head, and so L2."""
     _, heads, _, queries, _ = shape
     tiles = gl.cdiv(queries, HEIGHT)
-    if CAUSAL:  # longest, shortest, second longest, second shortest: each pair is the same work
+    if CAUSAL:  # longest, shortest, second longest, second shortest: the pairs are about equal
         number = 2 * (i // 2 * gl.num_programs(0) + gl.program_id(0)) + i % 2
         rank = number % tiles
         tile = rank // 2 if rank % 2 == 1 else tiles - 1 - rank // 2

@@ -1,0 +1,105 @@
+import numpy as np
+
+from tutorlib.analysis.findings import BLANK, FINE, WORSE, Finding, Map
+from tutorlib.exercises.budgets import Rule, at_most_bytes
+from tutorlib.exercises.estimates import Estimate
+from tutorlib.exercises.kernel_tasks import KernelTask
+from tutorlib.exercises.runs import Draw, Inputs, Run
+from tutorlib.exercises.sets import attention_rules as rules
+from tutorlib.exercises.sets.shapes import LARGE, RAGGED, ROUND, SEVERAL
+from tutorlib.models import attention_traffic
+
+_N, _D, _SMS, _SLACK = 256, 32, 4, 1.1
+_CAUSAL = rules.Mask(causal=True)
+_TRAFFIC = attention_traffic(_N, _N, _D, block_m=16, block_n=16, causal=True, itemsize=4)
+
+
+def _cases(draw: Draw) -> dict[str, Inputs]:
+    q, k, v = draw.several(3, 50, 16)
+    return {
+        ROUND: draw.several(3, 64, 16),
+        RAGGED: draw.several(3, 37, 64),
+        "more jobs than programs, and an odd number": draw.several(3, 275, 16),
+        LARGE: (q + 8, k + 8, v),
+        SEVERAL: draw.several(3, _N, _D),
+    }
+
+
+def _too_many_programs(run: Run) -> Finding | None:
+    if run.trace.programs <= _SMS:
+        return None
+    seen = f"It launches {run.trace.programs} programs, for {_SMS} SMs. Let each loop over jobs."
+    return Finding("too many programs", seen)
+
+
+def _uneven(run: Run) -> Finding | None:
+    loaded = sum(
+        np.bincount(use.loads.program, minlength=_SMS) * use.loads.width for use in run.uses
+    )
+    share = np.max(loaded) / np.mean(loaded)
+    if share <= _SLACK or not (queries := run.use("q")):
+        return None
+    seen = (
+        f"The SMs load {', '.join(f'{n:,}' for n in np.ravel(loaded))} bytes, so the busiest has "
+        f"{share:.2f} times a fair share. The launch lasts as long as that one does."
+    )
+    places = queries.loads.places[queries.loads.program == np.argmax(loaded)]
+    marks = np.full((_N, 1), FINE)
+    marks[places // queries.loads.width // _D] = WORSE
+    marks = np.where(_CAUSAL.visible(_N).numpy(), marks, BLANK)
+    key = {BLANK: "masked", FINE: "the others'", WORSE: "the busiest program's"}
+    return Finding(
+        "uneven shares", seen, Map("Who computes the scores", marks, key, "key", "query")
+    )
+
+
+TASKS = [
+    Estimate(
+        "narrow_head",
+        100 * 512 / (512 + 700),
+        "per cent",
+        {
+            100 * 1024 / (1024 + 700): ("head size not halved", "The matmuls shrink with d."),
+            100 * 256 / (256 + 700): ("one matmul counted", "A step has two matmuls."),
+            100 * 700 / (512 + 700): ("the idle share", "That is how long they wait."),
+            512 / (512 + 700): ("a fraction", "Give it in per cent."),
+        },
+    ),
+    Estimate(
+        "consumer_registers",
+        (65_536 - 128 * 24) // (3 * 128) // 8 * 8,
+        "registers",
+        {
+            162: ("not rounded", "Registers are handed out in eights."),
+            168: ("producer not counted", "The producer's four warps keep 24 for each thread."),
+            240: ("two consumers", "That is the share of each of two consumers."),
+            128: ("shared equally", "The producer gives up all but 24, for the others to have."),
+        },
+        within=0,
+    ),
+    Estimate(
+        "last_round",
+        100 * 300 / (3 * 132),
+        "per cent",
+        {
+            100 * 36 / 132: ("last round only", "The first two rounds keep every SM busy."),
+            100 * 96 / (3 * 132): ("the idle share", "That is how long they wait."),
+            300 / (3 * 132): ("a fraction", "Give it in per cent."),
+            100: ("jobs cut up", "A job is not divided, so some SMs do three and some two."),
+        },
+    ),
+    KernelTask(
+        "persistent_attention",
+        _CAUSAL.attend,
+        _cases,
+        lambda draw: draw.several(3, 1024, 64),
+        [
+            Rule(f"at most {_SMS} programs", _too_many_programs),
+            _CAUSAL.skipping(),
+            at_most_bytes(_TRAFFIC.total),
+            Rule(f"no program loads over {_SLACK} times a quarter of the whole", _uneven),
+        ],
+        "16 queries by 16 keys",
+        _CAUSAL.mistakes(),
+    ),
+]
