@@ -56,13 +56,13 @@ def _uneven(run: Run) -> Finding | None:
 TASKS = [
     Estimate(
         "narrow_head",
-        100 * 512 / (512 + 700),
+        100 * 512 / (512 + 800),
         "per cent",
         {
-            100 * 1024 / (1024 + 700): ("head size not halved", "The matmuls shrink with d."),
-            100 * 256 / (256 + 700): ("one matmul counted", "A step has two matmuls."),
-            100 * 700 / (512 + 700): ("the idle share", "That is how long they wait."),
-            512 / (512 + 700): ("a fraction", "Give it in per cent."),
+            100 * 1024 / (1024 + 800): ("head size not halved", "The matmuls shrink with d."),
+            100 * 256 / (256 + 800): ("one matmul counted", "A step has two matmuls."),
+            100 * 800 / (512 + 800): ("the idle share", "That is how long they wait."),
+            512 / (512 + 800): ("a fraction", "Give it in per cent."),
         },
     ),
     Estimate(
