@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.tutorlib-installed
 PYTEST := $(BIN)/python -m pytest
 MEMCHECKED := tests/test_attention.py tests/test_attention_gradients.py tests/test_decode.py \
-	tests/test_linear_attention.py -k "not memory_for_both"
+	tests/test_linear_attention.py tests/test_hopper.py -k "not memory_for_both"
 
 .PHONY: lab setup test test-gpu memcheck lint release-check record figures bench bench-predictions bench-grading
 

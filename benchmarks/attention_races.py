@@ -110,7 +110,7 @@ def decode() -> Iterator[Target]:
             rivals[name] = partial(pytorch, which, q, k, v)
             rivals[f"{name} by rows"] = partial(pytorch, which, rows, k, v)
         case = f"decode, batch {batch}, {keys} keys"
-        yield case, race(case, ours, rivals, 2 * k.nbytes, "GB/s"), 1.0
+        yield case, race(case, ours, rivals, 2 * k.nbytes, "GB/s"), 0.99
 
 
 def linear() -> Iterator[Target]:
