@@ -176,3 +176,15 @@ def test_lesson_16_replays_where_the_fast_path_cannot_run(monkeypatch, capsys, n
     lab = start("16_the_last_mile", hopper_only=True)
     assert not lab.live and lab.big == "meta" and lab.gpu.name == "H100"
     assert "need a Hopper GPU and Triton 3.6" in capsys.readouterr().out
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kernel", [kernels.attention, kernels.linear_attention])
+@pytest.mark.parametrize("n, d", [(1000, 128), (4096, 64)])
+def test_a_race_would_show_as_a_run_that_differs(either_path, kernel, n, d):
+    tensors = inputs("cuda", n, d=d, heads=32, dtype=torch.bfloat16)
+    first, neighbour = kernel(*tensors, causal=True), torch.cuda.Stream()
+    for _ in range(100):
+        with torch.cuda.stream(neighbour):  # it disturbs the timing of the loads
+            tensors[0].clone()
+        assert torch.equal(first, kernel(*tensors, causal=True))
