@@ -1,16 +1,24 @@
 """The `tutorlib` command."""
 
 import argparse
+import importlib.util
 import os
+import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 
 from tutorlib import doctor
-from tutorlib.course import runner
+from tutorlib.course import runner, workspace
 from tutorlib.measure import recording
 from tutorlib.models import GPU
+
+
+def _lessons(args: argparse.Namespace) -> list[Path]:
+    here = Path("notebooks")
+    default = here if any(here.glob(runner.LESSON_FILES)) else workspace.material() / "notebooks"
+    return runner.lessons(args.notebooks or default, args.lessons)
 
 
 def _doctor(_: argparse.Namespace) -> int:
@@ -22,6 +30,22 @@ def _doctor(_: argparse.Namespace) -> int:
         problems += finding.level == "problem"
     print(f"\nProblems to mend: {problems}." if problems else "\nThe course will run.")
     return int(problems > 0)
+
+
+def _lab(args: argparse.Namespace) -> int:
+    folder = args.folder.expanduser()
+    outcome = workspace.prepare(folder, workspace.material())
+    print("\n".join(workspace.summary(outcome, folder)), flush=True)
+    if importlib.util.find_spec("triton") is None:
+        print("Triton is not installed, so only lessons 01, 03, 04 and 14 will run.", flush=True)
+    if args.copy_only:
+        return 0
+    first = runner.lessons(workspace.material() / "notebooks")[0].name
+    command = [sys.executable, "-m", "jupyterlab", str((folder / first).absolute())]
+    command += [f"--ServerApp.root_dir={folder.absolute()}", *args.for_jupyter]
+    if os.name == "posix":
+        os.execv(sys.executable, command)  # so that Ctrl-C is JupyterLab's alone
+    return subprocess.call(command)
 
 
 def _gpu_for(task: str) -> GPU:
@@ -44,7 +68,7 @@ def _calibrate(_: argparse.Namespace) -> int:
 def _record(args: argparse.Namespace) -> int:
     from tutorlib.course import record, release
 
-    paths, gpu = runner.lessons(args.notebooks, args.lessons), _gpu_for("Recording")
+    paths, gpu = _lessons(args), _gpu_for("Recording")
     folder = args.to or recording.SHIPPED / recording.folder_name(gpu.name)
     if args.stale:
         behind = release.stale(paths, folder)
@@ -70,7 +94,7 @@ def _record(args: argparse.Namespace) -> int:
 def _release_check(args: argparse.Namespace) -> int:
     from tutorlib.course import release
 
-    paths = runner.lessons(args.notebooks, args.lessons)
+    paths = _lessons(args)
     found = list(release.problems(paths, recording.locate(args.recording, "any").parent))
     print(
         "\n".join(found)
@@ -83,12 +107,14 @@ def _figures(args: argparse.Namespace) -> int:
     from tutorlib.course import figures
 
     folder = recording.locate(args.recording, "any").parent.resolve()
-    for file in figures.draw(runner.lessons(args.notebooks, args.lessons), str(folder), args.to):
+    for file in figures.draw(_lessons(args), str(folder), args.to):
         print(file)
     return 0
 
 
 def _grade(args: argparse.Namespace) -> int:
+    if sys.platform != "linux":
+        raise runner.CourseError("Grading needs Linux, for Triton and for its limits on memory.")
     from tutorlib.course import grading, marksheet
 
     paths, to_screen = grading.notebooks(args.notebooks), str(args.csv) == "-"
@@ -123,6 +149,14 @@ def _whole_number(least: int) -> Callable[[str], int]:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="tutorlib", description="Tools of the GPU memory course.")
     commands = parser.add_subparsers(dest="command", required=True)
+    lab = commands.add_parser(
+        "lab",
+        help="copy the lessons into a folder of your own, and open them",
+        epilog="Options after -- go to JupyterLab. A notebook that you changed is never replaced.",
+    )
+    lab.add_argument("folder", nargs="?", type=Path, default=Path("my-lessons"), metavar="DIR")
+    lab.add_argument("--copy-only", action="store_true", help="do not start JupyterLab")
+    lab.set_defaults(run=_lab)
     commands.add_parser("doctor", help="check this machine").set_defaults(run=_doctor)
     commands.add_parser(
         "calibrate", help="run the microbenchmarks from which analyze learns this GPU"
@@ -130,7 +164,7 @@ def _parser() -> argparse.ArgumentParser:
 
     lessons = argparse.ArgumentParser(add_help=False)
     lessons.add_argument("lessons", nargs="*", metavar="LESSON", help="such as 03; default: all")
-    lessons.add_argument("--notebooks", type=Path, default=Path("notebooks"), metavar="DIR")
+    lessons.add_argument("--notebooks", type=Path, metavar="DIR", help="default: the course's own")
     replaying = argparse.ArgumentParser(add_help=False, parents=[lessons])
     replaying.add_argument(
         "--recording", default=recording.DEFAULT, help="a GPU's name or a folder"
@@ -176,7 +210,10 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = _parser().parse_args(argv)
+    words, for_jupyter = list(sys.argv[1:] if argv is None else argv), []
+    if words[:1] == ["lab"] and "--" in words:
+        words, for_jupyter = words[: words.index("--")], words[words.index("--") + 1 :]
+    args = _parser().parse_args(words, argparse.Namespace(for_jupyter=for_jupyter))
     try:
         return int(args.run(args))
     except (runner.CourseError, recording.RecordingError, OSError) as error:

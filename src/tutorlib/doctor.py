@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-REINSTALL = "Delete .venv and run `make lab` again, which installs the tested versions."
+REINSTALL = "Install the tested versions afresh: in a clone, delete .venv and run `make lab`."
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,9 @@ def system() -> Finding:
     if name == "Linux":
         return Finding("ok", f"Linux, Python {platform.python_version()}")
     if name == "Windows":
-        remedy = "Install WSL2 (`wsl --install`) and clone the course there; it can use your GPU."
+        remedy = "For every lesson, install WSL2 (`wsl --install`) and work there, with your GPU."
         return Finding("problem", "Windows, for which Triton has no official build", remedy)
-    remedy = "Read the saved notebooks here, or run them on a Linux machine, in a VM or over SSH."
+    remedy = "For every lesson, work on a Linux machine, in a VM or over SSH."
     return Finding(
         "problem", f"{'macOS' if name == 'Darwin' else name}, which has no Triton", remedy
     )
@@ -107,8 +107,13 @@ def gpu() -> Finding:
 
 
 def triton_version() -> Finding:
-    import triton
+    from tutorlib.tracing.errors import TritonUnavailable
+    from tutorlib.tracing.launches import require_triton
 
+    try:
+        triton = require_triton().triton
+    except TritonUnavailable as error:
+        return Finding("problem", str(error), "Lessons 01, 03, 04 and 14 use no Triton.")
     if os.environ.get("TRITON_INTERPRET", "0") != "0":
         remedy = "Unset it: tutorlib chooses the interpreter launch by launch."
         return Finding("problem", "TRITON_INTERPRET is set", remedy)
@@ -116,11 +121,13 @@ def triton_version() -> Finding:
 
 
 def nvrtc() -> Finding:
-    from cuda.bindings import nvrtc
-
-    from tutorlib.kernels.native import CudaKernel
+    from tutorlib.kernels.native import CudaKernel, has_nvrtc
 
     CudaKernel('extern "C" __global__ void probe(float* x) { x[0] = 1; }')
+    if not has_nvrtc():  # with a GPU, the line above has said what to install
+        return Finding("note", "not installed", "CUDA cells will be replayed, and not compiled.")
+    from cuda.bindings import nvrtc
+
     return Finding("ok", "{}.{}, compiled a kernel".format(*nvrtc.nvrtcVersion()[1:]))
 
 

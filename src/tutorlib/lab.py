@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from IPython.core.getipython import get_ipython
 from IPython.display import display
 
-from tutorlib.kernels import hopper
 from tutorlib.measure import accuracy, journal
 from tutorlib.measure.device import live_gpu
 from tutorlib.measure.fingerprint import signature
@@ -18,10 +18,12 @@ from tutorlib.measure.reading import Reading
 from tutorlib.measure.recording import DEFAULT
 from tutorlib.models import GPU
 from tutorlib.models.units import pretty
+from tutorlib.tracing.launches import has_triton, tensors_in
 from tutorlib.tracing.routing import interpret_cpu_tensors
 from tutorlib.tracing.tracer import trace
-from tutorlib.tracing.triton_adapter import tensors_in
 from tutorlib.views.text import note
+
+_LESSON_MEMORY = 6e9  # bytes; under the tests a lesson that wants more fails, as on an 8 GB card
 
 # What a claim may rest on: which cards have it, and what to say of the others.
 _NEEDS: dict[str, tuple[Callable[[GPU], bool], str]] = {
@@ -51,7 +53,7 @@ class Lab(Meter):
             if any(x.is_cuda for x in tensors_in(args)) and error <= _tolerance(args):
                 error = Reading(_error_of(fn, reference, *args, **kw), f"run on {self.gpu.name}")
         if error.missing:
-            display(note("skipped", f"{name} compiles, but only a GPU can check its values."))
+            display(note("skipped", f"Only a GPU can check the values of {name}."))
             return
         found = f"off by at most {error:.0e} of the largest value" if error else "exact"
         found += f" ({error.source})"
@@ -115,9 +117,10 @@ class Lab(Meter):
             return (
                 f"There is no recording of {self.lesson}: kernels are interpreted, and not timed."
             )
+        kernels = "Triton kernels run here, on the CPU's interpreter."
         return (
             f"Replaying timings recorded on {self.gpu.name} on {self.recording.date}. "
-            "Triton kernels run here, on the CPU's interpreter."
+            f"{kernels if has_triton() else 'Triton is not installed.'}"
         )
 
 
@@ -146,12 +149,17 @@ def start(lesson: str, *, recording: str | Path | None = None, hopper_only: bool
     does `hopper_only`, on a GPU or a Triton that cannot run Hopper's fast paths. From here on, a
     Triton kernel that is given CPU tensors is interpreted.
     """
-    if hopper_only and not recording and (gpu := live_gpu()) and not hopper.runs_on(gpu):
-        recording, releases = DEFAULT, " or ".join(hopper.TRITON_RELEASES)
-        why = f"This lesson's last kernels need a Hopper GPU and Triton {releases}."
-        display(note("info", why, f"So your {gpu.name} is left alone."))
+    if hopper_only and not recording and (gpu := live_gpu()):
+        from tutorlib.kernels import hopper  # which needs Triton
+
+        if not hopper.runs_on(gpu):
+            recording, releases = DEFAULT, " or ".join(hopper.TRITON_RELEASES)
+            why = f"This lesson's last kernels need a Hopper GPU and Triton {releases}."
+            display(note("info", why, f"So your {gpu.name} is left alone."))
     lab = Lab(lesson, recording, tell=lambda message: display(note("skipped", message)))
     interpret_cpu_tensors()
+    if lab.live and journal.mode() == "test" and get_ipython():
+        torch.cuda.set_per_process_memory_fraction(min(_LESSON_MEMORY / lab.gpu.memory, 1.0))
     if torch.cuda.is_initialized():
         # Autograd's thread has no CUDA context yet, and would warn if a matmul came first.
         with torch.enable_grad():

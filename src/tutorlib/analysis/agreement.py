@@ -10,7 +10,7 @@ from tutorlib.analysis import faults
 from tutorlib.analysis.copies import copies, mapped
 from tutorlib.analysis.findings import Finding
 from tutorlib.measure.accuracy import TOLERANCE, errors, widened
-from tutorlib.tracing.triton_adapter import tensors_in
+from tutorlib.tracing.launches import tensors_in
 
 
 @dataclass(frozen=True)

@@ -19,9 +19,9 @@ from tutorlib.measure.timer import time_calls
 from tutorlib.models.units import pretty
 from tutorlib.tracing.errors import OutOfBounds, too_large
 from tutorlib.tracing.guard import FAILURES, TimeUp, described, time_limit
+from tutorlib.tracing.launches import tensors_in
 from tutorlib.tracing.resources import Resources, planned_launches, resources_of
 from tutorlib.tracing.tracer import Trace, require_launcher, sample
-from tutorlib.tracing.triton_adapter import tensors_in
 from tutorlib.tracing.usage import Usage, sector_use, usages
 from tutorlib.tracing.watching import watch
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tutorlib.analysis.findings import Finding
 from tutorlib.models import GPU, Roofline, roofline
 from tutorlib.models.units import pretty
-from tutorlib.tracing.triton_adapter import Launch, Work
+from tutorlib.tracing.launches import Launch, Work
 
 _LAUNCH_FLOOR = 10e-6  # seconds; under this, a time says more of the launch than of the kernel
 _NEAR = 0.7  # of a data sheet's roof; cuBLAS and a copy reach little more

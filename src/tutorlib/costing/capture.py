@@ -23,8 +23,8 @@ from tutorlib.costing import rules
 from tutorlib.costing.modules import Modules, clear_caches
 from tutorlib.costing.stand_ins import StandIns
 from tutorlib.costing.steps import UNKNOWN, Program, Step, Value
+from tutorlib.tracing.launches import Launch, tensors_in
 from tutorlib.tracing.routing import INTERPRETER, taking_launches
-from tutorlib.tracing.triton_adapter import Launch, tensors_in
 
 aten = torch.ops.aten
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd

@@ -21,6 +21,8 @@ from nbclient.exceptions import CellExecutionError, DeadKernelError
 
 from tutorlib.measure import journal
 
+LESSON_FILES = "[0-9][0-9]_*.ipynb"
+
 
 class CourseError(RuntimeError):
     """A command cannot go on. The message says why."""
@@ -38,11 +40,9 @@ class Run:
 
 def lessons(folder: Path, names: Sequence[str] = ()) -> list[Path]:
     """The notebooks in `folder`; or just those named, as "3", "03" or "03_coalescing.ipynb"."""
-    found = sorted(folder.glob("[0-9][0-9]_*.ipynb"))
+    found = sorted(folder.glob(LESSON_FILES))
     if not found:
-        raise CourseError(
-            f"No lessons in {folder}. Run this in the repository, or give --notebooks."
-        )
+        raise CourseError(f"No lessons in {folder}.")
     chosen = []
     for name in names:
         matches = [p for p in found if Path(name).stem.zfill(2) in (p.stem, p.stem[:2])]
@@ -77,7 +77,8 @@ def run(path: Path, *, mode: str = "", recording: str = "") -> Run:
         notebook, manager, timeout=900, record_timing=False, store_widget_state=False
     )
     with tempfile.TemporaryDirectory() as folder:
-        manager.transport, manager.ip = "ipc", f"{folder}/kernel"  # no ports for runs to race over
+        if sys.platform != "win32":  # no ports for runs to race over
+            manager.transport, manager.ip = "ipc", f"{folder}/kernel"
         log = Path(folder) / "journal"
         settings = {journal.MODE: mode, journal.RECORDING: recording, journal.JOURNAL: str(log)}
         start = time.monotonic()

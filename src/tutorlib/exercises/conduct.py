@@ -10,8 +10,8 @@ from tutorlib.analysis.findings import FINE, WORSE, Finding, Map
 from tutorlib.exercises.runs import Run
 from tutorlib.tracing.errors import OutOfBounds
 from tutorlib.tracing.guard import Refused, TimeUp, described, their_line
+from tutorlib.tracing.launches import adapter
 from tutorlib.tracing.memory import Access, who
-from tutorlib.tracing.triton_adapter import type_check
 from tutorlib.tracing.watching import STALL
 
 _LIBRARY = "tutorlib.kernels."
@@ -147,7 +147,7 @@ def compiler_objection(run: Run) -> str:
     """The interpreter runs some Python that Triton does not compile, such as `break`."""
     try:
         for launch in {launch.kernel.fn: launch for launch, _ in run.trace.launches}.values():
-            type_check(launch, (9, 0))
+            adapter.type_check(launch, (9, 0))
     except Exception as error:  # the compiler's errors have no common class
         return f"But it would not compile for a GPU. {described(error)}"
     return ""

@@ -8,15 +8,14 @@ import linecache
 import re
 from dataclasses import dataclass
 from functools import cache
-from importlib import resources
+from importlib import import_module, resources
 from typing import Any
 
 import torch
-import triton
-import triton.language as tl
 from IPython.display import Markdown
 
 from tutorlib.exercises import catalog, sets
+from tutorlib.tracing.launches import require_triton
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,10 @@ def answer_in(code: str, name: str) -> Any:
     """Run `code` as a notebook would run a cell, and return its `my_<name>`."""
     file = f"<{name} {hash(code):x}>"
     linecache.cache[file] = len(code), None, code.splitlines(keepends=True), file  # for Triton
-    scope: dict[str, Any] = {"__name__": "handout", "torch": torch, "triton": triton, "tl": tl}
+    scope: dict[str, Any] = {"__name__": "handout", "torch": torch}
+    if "triton" in code:
+        require_triton()
+        scope |= {"triton": import_module("triton"), "tl": import_module("triton.language")}
     exec(compile(code, file, "exec"), scope)
     return scope[f"my_{name}"]
 

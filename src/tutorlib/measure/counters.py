@@ -14,7 +14,6 @@ from typing import Any
 
 import cloudpickle
 import torch
-import triton
 
 from tutorlib.kernels.native import CudaKernel
 
@@ -27,6 +26,7 @@ METRICS = {
     "dram_read": ["dram__bytes_read.sum"],
     "dram_bytes": ["dram__bytes_read.sum", "dram__bytes_write.sum"],
 }
+_PATIENCE = 300
 _SEPARATOR = "spin_kernel"  # what torch.cuda._sleep launches; one goes before each call
 
 
@@ -55,7 +55,7 @@ class _Pickler(cloudpickle.Pickler):
             return _stand_in, (tuple(obj.shape), obj.stride(), obj.storage_offset(), obj.dtype)
         if isinstance(obj, CudaKernel):
             return _cuda_kernel, (obj.source, obj.defines)
-        if isinstance(obj, triton.JITFunction):
+        if (triton := sys.modules.get("triton")) and isinstance(obj, triton.JITFunction):
             if obj.__module__ == "__main__":
                 return triton.jit, (obj.fn,)
             return getattr, (sys.modules[obj.__module__], obj.__name__)
@@ -110,7 +110,10 @@ def count(calls: Sequence[Callable[[], Any]], names: Sequence[str]) -> list[dict
         command = [ncu, "--csv", "--page=raw", "--print-units=base", f"--metrics={metrics}"]
         command += ["--clock-control=none", "--profile-from-start=off"]
         command += [sys.executable, "-m", __name__, f"{folder}/calls"]
-        done = subprocess.run(command, capture_output=True, text=True)
+        try:
+            done = subprocess.run(command, capture_output=True, text=True, timeout=_PATIENCE)
+        except subprocess.TimeoutExpired:
+            raise CountersUnavailable(f"Nsight Compute gave no answer in {_PATIENCE} s") from None
     totals = parse(done.stdout, names)
     if done.returncode or len(totals) != len(calls):
         said = (done.stdout[-300:] + done.stderr[-500:]).strip()

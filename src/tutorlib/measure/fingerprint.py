@@ -13,6 +13,7 @@ import inspect
 import io
 import linecache
 import re
+import sys
 import textwrap
 import tokenize
 import types
@@ -21,12 +22,11 @@ from functools import lru_cache, partial
 from typing import Any
 
 import torch
-import triton.language as tl
 
-from tutorlib.kernels.hopper import FastPath
+from tutorlib.kernels.fast_path import FastPath
 from tutorlib.kernels.native import CFunction, CudaKernel
 from tutorlib.tracing.guard import is_installed
-from tutorlib.tracing.triton_adapter import python_function
+from tutorlib.tracing.launches import python_function
 
 _UNTIMED = ("tutorlib.kernels.checks", "tutorlib.kernels.native")
 _Function = ast.FunctionDef | ast.Lambda
@@ -150,7 +150,9 @@ class _Walk:
         return self._plain(value)
 
     def _plain(self, value: Any) -> str:
-        literal = int | float | str | range | enum.Enum | torch.dtype | tl.dtype | tl.constexpr
+        literal: Any = int | float | str | range | enum.Enum | torch.dtype
+        if tl := sys.modules.get("triton.language"):
+            literal |= tl.dtype | tl.constexpr
         if value is None or isinstance(value, literal):
             return repr(value)
         kind = value if isinstance(value, type) else type(value)

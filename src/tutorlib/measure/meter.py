@@ -1,6 +1,7 @@
 """One way to ask for a measurement, answered by the GPU at hand or by a recording."""
 
 import dataclasses
+import importlib
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
@@ -9,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import triton
 
 from tutorlib import models
 from tutorlib.measure import counters, energy, journal, recording
@@ -17,9 +17,9 @@ from tutorlib.measure.device import cpu_name, current_gpu
 from tutorlib.measure.fingerprint import Signature, signature
 from tutorlib.measure.reading import UNAVAILABLE, Reading
 from tutorlib.measure.timer import time_calls, time_on_cpu
+from tutorlib.tracing.launches import has_triton, tensors_in
 from tutorlib.tracing.resources import Resources, resources
 from tutorlib.tracing.tracer import estimate
-from tutorlib.tracing.triton_adapter import tensors_in
 
 Call = Callable[[], Any]
 Values = dict[str, Reading]
@@ -183,7 +183,8 @@ class Meter:
 
 def software() -> dict[str, str]:
     """The versions that a recording names."""
-    return {"torch": torch.__version__, "triton": triton.__version__}
+    triton = importlib.import_module("triton").__version__ if has_triton() else "none"
+    return {"torch": torch.__version__, "triton": triton}
 
 
 def _nothing() -> None:

@@ -8,6 +8,13 @@ if TYPE_CHECKING:
     from tutorlib.tracing.memory import Access
 
 
+TESTED_TRITON = "3.6", "3.9"  # the oldest and the newest
+
+
+class TritonUnavailable(ImportError):
+    """Triton is missing, or is a version whose private names tutorlib does not know."""
+
+
 class OutOfBounds(IndexError):
     """A kernel was about to touch memory outside the tensor that it was given."""
 

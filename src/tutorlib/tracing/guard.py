@@ -66,10 +66,10 @@ def _may_interrupt(frame: FrameType | None, owner: FrameType) -> bool:
 def time_limit(seconds: float, unless: Callable[[], bool] = lambda: False) -> Iterator[None]:
     """Raise `TimeUp` after this much CPU time, so that a busy machine changes no outcome.
 
-    Code that sleeps is stopped by the clock instead. Only the main thread can be stopped. The code
-    may go on for as long as `unless()` is true.
+    Code that sleeps is stopped by the clock instead. Only the main thread can be stopped, and
+    nothing on Windows. The code may go on for as long as `unless()` is true.
     """
-    if threading.current_thread() is not threading.main_thread():
+    if threading.current_thread() is not threading.main_thread() or sys.platform == "win32":
         yield
         return
     owner = sys._getframe(2)  # past contextlib, the frame of the `with`

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tutorlib.models import GPU
+from tutorlib.tracing.launches import Launch, adapter
 from tutorlib.tracing.routing import Target, taking_launches
-from tutorlib.tracing.triton_adapter import Launch, compile_for, compiling_in_threads, cuobjdump
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def _dump(cubin: bytes, what: str) -> str:
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(cubin)
         file.flush()
-        return subprocess.check_output([cuobjdump(), what, file.name], text=True)
+        return subprocess.check_output([adapter.cuobjdump(), what, file.name], text=True)
 
 
 def planned_launches(call: Callable[[], Any], gpu: GPU, *, fast: bool = False) -> list[Launch]:
@@ -73,7 +73,7 @@ def planned_launch(call: Callable[[], Any], gpu: GPU) -> Launch:
 
 
 def resources_of(launch: Launch, gpu: GPU) -> Resources:
-    compiled = compile_for(launch, gpu.capability)
+    compiled = adapter.compile_for(launch, gpu.capability)
     report = _dump(compiled.asm["cubin"], "-res-usage")
     used = {name: int(amount) for name, amount in re.findall(r"\b([A-Z]+):(\d+)", report)}
     facts, code = compiled.metadata, (compiled.asm["ptx"], compiled.asm["cubin"])
@@ -85,5 +85,5 @@ def resources(calls: Iterable[Callable[[], Any]], gpu: GPU) -> list[Resources]:
     launches = [planned_launch(call, gpu) for call in calls]
     if len(launches) == 1:
         return [resources_of(launches[0], gpu)]
-    with compiling_in_threads(), ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+    with adapter.compiling_in_threads(), ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         return list(pool.map(lambda launch: resources_of(launch, gpu), launches))

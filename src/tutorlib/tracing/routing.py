@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from tutorlib.models import GPU, GPUS
-from tutorlib.tracing.triton_adapter import Launch, divert, interpret, tensors_in
+from tutorlib.tracing.launches import Launch, adapter, divert, tensors_in
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def _run_on_cpu(launch: Launch) -> None:
             "This kernel was given a tensor on the meta device, which has a shape but no values. "
             "Tensors on lab.big are for timing; to compute, make a small one on lab.device."
         )
-    interpret(launch, log=False)
+    adapter.interpret(launch, log=False)
 
 
 def running_on(tensor: torch.Tensor) -> AbstractContextManager[Any]:

@@ -11,9 +11,9 @@ import numpy as np
 from tutorlib.models import GPU, roofline
 from tutorlib.models.units import pretty
 from tutorlib.models.warp import SECTOR
+from tutorlib.tracing.launches import Launch, Work, adapter
 from tutorlib.tracing.memory import Access
 from tutorlib.tracing.routing import INTERPRETER, Target, taking_launches
-from tutorlib.tracing.triton_adapter import Launch, Work, interpret
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -76,7 +76,9 @@ def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Trace:
     """
     require_launcher(fn, "trace")
     launches: list[tuple[Launch, Work]] = []
-    with taking_launches(lambda launch: launches.append((launch, interpret(launch))), INTERPRETER):
+    with taking_launches(
+        lambda launch: launches.append((launch, adapter.interpret(launch))), INTERPRETER
+    ):
         result = fn(*args, **kwargs)
     return Trace(result, launches)
 
@@ -100,7 +102,7 @@ def sample(call: Callable[[], Any], gpu: GPU) -> list[tuple[Launch, Work, float]
 
     def add(launch: Launch) -> None:
         total = math.prod(launch.grid)
-        work = interpret(launch, programs=_spread(total, count=32, seconds=0.3))
+        work = adapter.interpret(launch, programs=_spread(total, count=32, seconds=0.3))
         launches.append((launch, work, total / max(work.finished, 1)))
 
     with taking_launches(add, Target.of(gpu)):

@@ -1,4 +1,4 @@
-"""The one file that touches Triton's private names.
+"""The one file that touches Triton's private names. Reach it as `launches.adapter`.
 
 It offers three things: `divert` takes launches away from the GPU, `interpret` runs one on the CPU,
 and `compile_for` compiles one for any GPU. Triton's interpreter works by patching
@@ -16,7 +16,6 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 from unittest.mock import patch
@@ -36,9 +35,19 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from tutorlib.tracing import dialect
 from tutorlib.tracing.errors import KernelRuleError, rule_behind, too_large
-from tutorlib.tracing.memory import Access, Memory
+from tutorlib.tracing.launches import Launch, Work, tensors_in
+from tutorlib.tracing.memory import Memory
 
 _builder = interpreter.interpreter_builder
+# Most of these are first used in mid-kernel. Asked for now, one that has moved fails the import.
+_RELIED_ON = (
+    *(interpreter._implicit_cvt, interpreter._patch_lang, interpreter.interpreter_semantic),
+    *(interpreter.FunctionRewriter, interpreter.ASTTransformer, interpreter.ReduceScanOpInterface),
+    *(_builder.create_masked_load, _builder.create_masked_store, _builder.create_atomic_rmw),
+    *(_builder.create_atomic_cas, _builder.cast_impl, _builder.create_dot, _builder.binary_op),
+    *(jit.JITFunction._pack_args, jit.JITCallable.parse, jit.create_function_from_signature),
+    triton.knobs.compilation.instrumentation_mode,
+)
 _Handle = interpreter.TensorHandle
 _LIBDEVICE_HOMES = libdevice.__name__, tl.extra.cuda.libdevice.__name__
 # The interpreter patches tl.exp(x) and its like, but not x.exp().
@@ -47,46 +56,6 @@ _MATH_METHODS = [
     for name, member in vars(tl.math).items()
     if tl.core.is_builtin(member) and hasattr(tl.tensor, name)
 ]
-
-
-@dataclass(frozen=True, eq=False)
-class Launch:
-    """One `kernel[grid](...)`. `options` holds `num_warps` and its like."""
-
-    kernel: Any
-    grid: tuple[int, ...]
-    arguments: dict[str, Any]
-    options: dict[str, Any]
-
-
-@dataclass
-class Work:
-    """What the programs of a launch did. FLOPs outside `tl.dot` count element-wise operators."""
-
-    accesses: list[Access] = field(default_factory=list)
-    dot_flops: int = 0
-    other_flops: int = 0
-    finished: int = 0  # programs
-    helpers: set[types.FunctionType] = field(default_factory=set)  # jit functions that they called
-
-
-def tensors_in(value: Any) -> Iterator[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif type(value).__name__ == "TensorDescriptor":  # Triton's or Gluon's
-        yield value.base
-    elif isinstance(value, tuple | list):
-        for item in value:
-            yield from tensors_in(item)
-
-
-def python_function(value: Any) -> types.FunctionType | None:
-    """The function under `triton.jit`, `autotune` or `heuristics`; None for anything else."""
-    if not isinstance(value, jit.KernelInterface):
-        return None
-    while not isinstance(value, types.FunctionType):
-        value = value.fn
-    return value
 
 
 # Diverting launches

@@ -9,9 +9,9 @@ import torch
 
 from tutorlib.models.warp import SECTOR
 from tutorlib.tracing.footprint import program_numbers
+from tutorlib.tracing.launches import tensors_in
 from tutorlib.tracing.memory import Access, Argument
 from tutorlib.tracing.tracer import Trace
-from tutorlib.tracing.triton_adapter import tensors_in
 
 _PLACE_BITS = 40
 

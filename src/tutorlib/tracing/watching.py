@@ -12,9 +12,9 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tutorlib.tracing.guard import FAILURES, Refused, time_limit
+from tutorlib.tracing.launches import Launch, Work, adapter
 from tutorlib.tracing.routing import INTERPRETER, taking_launches
 from tutorlib.tracing.tracer import Trace
-from tutorlib.tracing.triton_adapter import Launch, Work, interpret
 
 STALL = 1.5  # seconds in one program, after which it is taken never to end
 _LONGEST_OVERRUN = 10.0
@@ -106,7 +106,7 @@ def watch(
         launches.append((launch, Work()))
         operators.paused = True  # the interpreter uses PyTorch itself
         try:
-            interpret(launch, programs=programs(launch), work=launches[-1][1])
+            adapter.interpret(launch, programs=programs(launch), work=launches[-1][1])
         finally:
             operators.paused = False
 

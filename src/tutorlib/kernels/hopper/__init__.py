@@ -4,44 +4,18 @@ They are written in Gluon, a lower-level language that ships inside Triton. Its 
 between releases, so their files are imported on first use, and only on a release that ran them.
 """
 
-import ast
-import importlib
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
 
 import torch
 import triton
 
+from tutorlib.kernels.fast_path import FastPath
 from tutorlib.kernels.tiles import describable
 from tutorlib.models import GPU
 from tutorlib.tracing.routing import target_for
 
 TRITON_RELEASES = ("3.6",)
 CONSUMER_ROWS = 64  # the height of one wgmma
-
-
-@dataclass(frozen=True)
-class FastPath:
-    """The launcher in the file of this name. Its source can be read without importing Gluon."""
-
-    name: str
-
-    def __call__(self, *args: Any, **kwargs: Any) -> None:
-        importlib.import_module(f"{__name__}.{self.name}").launch(*args, **kwargs)
-
-    def sources(self) -> list[str]:
-        files = (Path(__file__).with_name(f"{name}.py") for name in ("rings", self.name))
-        return [file.read_text(encoding="utf-8") for file in files]
-
-    def excerpt(self, *names: str) -> str:
-        """The source of the functions with these names."""
-        found = {}
-        for text in self.sources():
-            for node in (n for n in ast.parse(text).body if isinstance(n, ast.FunctionDef)):
-                first = min([node.lineno, *(each.lineno for each in node.decorator_list)])
-                found[node.name] = "".join(text.splitlines(True)[first - 1 : node.end_lineno])
-        return "\n\n".join(found[name] for name in names)
 
 
 ATTENTION, LINEAR = FastPath("softmax_attention"), FastPath("linear_attention")

@@ -1,0 +1,91 @@
+"""`lesson_kernels.py NOTEBOOK`: replay a lesson, and compile each kernel that it runs for six GPUs.
+
+It prints JSON: one row for each kernel and GPU, with the shared memory that it needs and may have.
+"""
+
+import contextlib
+import io
+import json
+import os
+import sys
+from functools import partial
+from pathlib import Path
+from unittest.mock import patch
+
+import torch
+from IPython.core.interactiveshell import InteractiveShell
+
+from tutorlib import CudaKernel, models
+from tutorlib.course import runner
+from tutorlib.lab import Lab
+from tutorlib.measure import journal
+from tutorlib.measure.fingerprint import signature
+from tutorlib.tracing.launches import adapter, tensors_in
+from tutorlib.tracing.resources import planned_launches
+
+GPUS = [models.gpu(n) for n in ("T4", "A100 40GB", "RTX 3090", "RTX 4090", "H100", "RTX 5090")]
+
+
+def calls_in(path):
+    """Every call that the lesson times, counts or verifies, and every CUDA kernel that it makes."""
+    calls, cuda = [], []
+    replay, verify, build = Lab.replay, Lab.verify, CudaKernel.__init__
+
+    def replaying(lab, kind, call, *, quiet=False):
+        calls.append(call)
+        return replay(lab, kind, call, quiet=quiet)
+
+    def verifying(lab, fn, reference, /, *args, **kw):
+        calls.append(partial(fn, *args, **kw))
+        return verify(lab, fn, reference, *args, **kw)
+
+    def building(kernel, *args, **kw):
+        build(kernel, *args, **kw)
+        cuda.append(kernel)
+
+    shell = InteractiveShell.instance()
+    with (
+        patch.multiple(Lab, replay=replaying, verify=verifying),
+        patch.object(CudaKernel, "__init__", building),
+        contextlib.redirect_stdout(io.StringIO()),
+    ):
+        for cell in runner.read(path).cells:
+            if cell.cell_type == "code":
+                shell.run_cell(cell.source, store_history=True).raise_error()
+    return [call for call in calls if signature(call).uses_triton], cuda
+
+
+def variant(launch):
+    """What decides a kernel's tiles. Lengths and alignments are left out."""
+    constants = [launch.arguments[p.name] for p in launch.kernel.params if p.is_constexpr]
+    dtypes = [x.dtype for x in tensors_in(list(launch.arguments.values()))]
+    return launch.kernel, repr((constants, dtypes, launch.options))
+
+
+def launches_of(calls, gpu):
+    distinct = {}
+    nothing = dict.fromkeys(["memory_allocated", "max_memory_allocated"], lambda: 0)
+    with patch.multiple(torch.cuda, reset_peak_memory_stats=lambda: None, **nothing):
+        for call in calls:
+            for launch in planned_launches(call, gpu):
+                distinct[variant(launch)] = launch  # the later, which is the timed size
+    return distinct.values()
+
+
+def main(path):
+    os.environ.update({journal.RECORDING: "H100", journal.MODE: ""})
+    calls, cuda = calls_in(path)
+    rows = []
+    for gpu in GPUS:
+        for kernel in cuda:
+            kernel.compile(gpu.capability)  # whose shared memory is static, so under 48 KiB
+            rows.append([kernel.__name__, gpu.name, 0, gpu.shared_per_block])
+        for launch in launches_of(calls, gpu):
+            shared = adapter.compile_for(launch, gpu.capability).metadata.shared
+            name = f"{launch.kernel.__name__} {variant(launch)[1]}"
+            rows.append([name, gpu.name, shared, gpu.shared_per_block])
+    print(json.dumps(rows))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
