@@ -2,15 +2,24 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.tutorlib-installed
+WORKERS ?= 8
+NEWEST := $(VENV)/newest-triton
 PYTEST := $(BIN)/python -m pytest
+PARALLEL := $(PYTEST) -n auto --maxprocesses $(WORKERS) --dist worksteal
+# Notebooks run one at a time, because on a GPU they would disturb each other's timings.
+LESSONS := $(PYTEST) --nbval-lax --nbval-current-env notebooks
+ON_ANY_TRITON := $(addprefix tests/test_, $(addsuffix .py, tracing dialect fingerprint grader \
+	exercises kernel_errors transpose_matmul softmax layer_norm attention attention_gradients \
+	decode linear_attention hopper))
 MEMCHECKED := tests/test_attention.py tests/test_attention_gradients.py tests/test_decode.py \
 	tests/test_linear_attention.py tests/test_hopper.py -k "not memory_for_both"
 
-.PHONY: lab setup test test-gpu memcheck lint release-check record figures bench bench-predictions bench-grading
+.PHONY: lab setup lint test test-fast test-newest test-gpu memcheck release-check record figures \
+	screenshot site wheel bench bench-predictions bench-grading bench-sliders
 
 lab: $(READY)
 	$(BIN)/tutorlib doctor || true
-	$(BIN)/jupyter lab notebooks/00_start_here.ipynb --ServerApp.root_dir=. $(LAB_FLAGS)
+	$(BIN)/tutorlib lab my-lessons -- $(LAB_FLAGS)
 
 setup: $(READY)
 
@@ -26,13 +35,23 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# Notebooks run one at a time, because on a GPU they would disturb each other's timings.
 test: lint
-	$(PYTEST) -n auto --maxprocesses 8 tests $(REQUIRE)
-	$(PYTEST) --nbval-lax --nbval-current-env notebooks $(REQUIRE)
+	$(PARALLEL) tests
+	$(LESSONS)
+	$(MAKE) test-newest
+
+test-fast: $(READY)
+	$(PARALLEL) -q -m "not slow and not gpu" tests
+
+# The newest Triton goes into a folder of its own, which then hides the pinned one.
+test-newest: $(READY)
+	rm -rf $(NEWEST)
+	$(BIN)/python -m pip install --no-deps --target $(NEWEST) triton
+	PYTHONPATH=$(abspath $(NEWEST)) $(PARALLEL) -m "not gpu" $(ON_ANY_TRITON)
 
 test-gpu: $(READY)
-	$(MAKE) test REQUIRE=--require-gpu
+	$(PARALLEL) --require-gpu -m gpu tests
+	$(LESSONS) --require-gpu
 
 # Without the caching allocator every tensor is an allocation of its own, whose end can be checked.
 # It is one process, because compute-sanitizer crashed on pytest's parallel workers.
@@ -50,6 +69,16 @@ record: $(READY)
 figures: $(READY)
 	$(BIN)/tutorlib figures
 
+screenshot: $(READY)
+	$(BIN)/python tools/screenshot.py figures/tile_explorer.png
+
+site: $(READY)
+	$(BIN)/sphinx-build -q -W --keep-going -E -c site -d build/doctrees . build/site
+	@echo "Open build/site/index.html, or serve that folder."
+
+wheel: $(READY)
+	$(BIN)/python -m hatchling build -t wheel
+
 bench: $(READY)
 	$(BIN)/python benchmarks/rivals.py $(if $(ONLY),--only $(ONLY))
 
@@ -58,3 +87,6 @@ bench-predictions: $(READY)
 
 bench-grading: $(READY)
 	$(BIN)/python benchmarks/grading.py
+
+bench-sliders: $(READY)
+	PYTHONPATH=tools $(BIN)/python benchmarks/sliders.py

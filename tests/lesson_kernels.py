@@ -8,11 +8,11 @@ import io
 import json
 import os
 import sys
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
-import torch
 from IPython.core.interactiveshell import InteractiveShell
 
 from tutorlib import CudaKernel, models
@@ -20,24 +20,40 @@ from tutorlib.course import runner
 from tutorlib.lab import Lab
 from tutorlib.measure import journal
 from tutorlib.measure.fingerprint import signature
+from tutorlib.tracing import routing
 from tutorlib.tracing.launches import adapter, tensors_in
 from tutorlib.tracing.resources import planned_launches
 
 GPUS = [models.gpu(n) for n in ("T4", "A100 40GB", "RTX 3090", "RTX 4090", "H100", "RTX 5090")]
 
 
-def calls_in(path):
-    """Every call that the lesson times, counts or verifies, and every CUDA kernel that it makes."""
-    calls, cuda = [], []
-    replay, verify, build = Lab.replay, Lab.verify, CudaKernel.__init__
+def again(kernel, launch):
+    kernel[launch.grid](**launch.arguments, **launch.options)
+
+
+def calls_in(path, card):
+    """What the lesson times, counts, verifies or launches, and every CUDA kernel that it makes."""
+    calls, cuda, on_cpu = [], [], routing._run_on_cpu
+    start, replay, verify, build = Lab.__init__, Lab.replay, Lab.verify, CudaKernel.__init__
+
+    def starting(lab, *args, **kw):
+        start(lab, *args, **kw)
+        lab.gpu = replace(lab.gpu, capability=card.capability)
 
     def replaying(lab, kind, call, *, quiet=False):
-        calls.append(call)
+        # Explorers quietly replay every tile, and `lab.measure` takes code that only a GPU can run.
+        if not quiet and not kind.startswith("value"):
+            calls.append(call)
         return replay(lab, kind, call, quiet=quiet)
 
     def verifying(lab, fn, reference, /, *args, **kw):
         calls.append(partial(fn, *args, **kw))
         return verify(lab, fn, reference, *args, **kw)
+
+    def launching(launch):
+        if launch.kernel.__module__ == "__main__":
+            calls.append(partial(again, launch.kernel, launch))
+        on_cpu(launch)
 
     def building(kernel, *args, **kw):
         build(kernel, *args, **kw)
@@ -45,8 +61,9 @@ def calls_in(path):
 
     shell = InteractiveShell.instance()
     with (
-        patch.multiple(Lab, replay=replaying, verify=verifying),
+        patch.multiple(Lab, __init__=starting, replay=replaying, verify=verifying),
         patch.object(CudaKernel, "__init__", building),
+        patch.object(routing, "_run_on_cpu", launching),
         contextlib.redirect_stdout(io.StringIO()),
     ):
         for cell in runner.read(path).cells:
@@ -64,19 +81,19 @@ def variant(launch):
 
 def launches_of(calls, gpu):
     distinct = {}
-    nothing = dict.fromkeys(["memory_allocated", "max_memory_allocated"], lambda: 0)
-    with patch.multiple(torch.cuda, reset_peak_memory_stats=lambda: None, **nothing):
-        for call in calls:
-            for launch in planned_launches(call, gpu):
-                distinct[variant(launch)] = launch  # the later, which is the timed size
+    for call in calls:
+        for launch in planned_launches(call, gpu):
+            distinct[variant(launch)] = launch  # the later, which is the timed size
     return distinct.values()
 
 
 def main(path):
     os.environ.update({journal.RECORDING: "H100", journal.MODE: ""})
-    calls, cuda = calls_in(path)
+    adapts = any("lab.gpu.capability" in cell.source for cell in runner.read(path).cells)
     rows = []
     for gpu in GPUS:
+        if gpu is GPUS[0] or (gpu is GPUS[1] and adapts):  # lessons tell only the T4 from the rest
+            calls, cuda = calls_in(path, gpu)
         for kernel in cuda:
             kernel.compile(gpu.capability)  # whose shared memory is static, so under 48 KiB
             rows.append([kernel.__name__, gpu.name, 0, gpu.shared_per_block])

@@ -1,24 +1,70 @@
 import os
+import re
 
 import pytest
 
 pytest.importorskip("playwright")
 
-from jupyter_driver import find_chromium, run_all, serving, show_cell
+import jupyter_driver as driver
 from playwright.sync_api import expect
 
+from tutorlib import widgets
+from tutorlib.course import runner
 
-@pytest.mark.browser
-@pytest.mark.skipif(not find_chromium() and not os.environ.get("CI"), reason="needs Chromium")
-def test_a_tile_slider_changes_the_picture_in_lesson_09(tmp_path):
-    with serving(tmp_path) as open_lesson:
+pytestmark = [
+    pytest.mark.browser,
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        not driver.find_chromium() and not os.environ.get("CI"), reason="needs Chromium"
+    ),
+]
+
+
+def widgets_in(path):
+    cells = (cell.source for cell in runner.read(path).cells if cell.cell_type == "code")
+    return re.findall(r"widgets\.\w+", "\n".join(cells))
+
+
+LESSONS = {path.stem: widgets_in(path) for path in runner.lessons(driver.NOTEBOOKS)}
+
+
+def test_every_widget_of_the_library_is_in_a_lesson():
+    used = {name for names in LESSONS.values() for name in names}
+    assert used == {f"widgets.{name}" for name in widgets.__all__}
+
+
+@pytest.mark.parametrize("lesson", [name for name, calls in LESSONS.items() if calls])
+def test_every_control_moves_without_an_error(tmp_path, lesson):
+    with driver.serving(tmp_path) as open_lesson:
+        page, met = open_lesson(lesson), []
+        assert driver.run_all(page) == []
+        for name, widget in driver.widget_cells(page):
+            met.append(name)
+            shown = [driver.drawn(widget)]
+            for control in widget.locator(".noUi-handle, select, input[type=checkbox]").all():
+                if control.get_attribute("type") == "checkbox":
+                    control.click()
+                elif control.get_attribute("role") == "slider":
+                    driver.nudge(control)
+                else:
+                    index = control.evaluate("menu => (menu.selectedIndex + 1) % menu.length")
+                    control.select_option(index=index)
+                driver.wait_until_idle(page)
+                expect(widget).not_to_contain_text(re.compile(r"\w+Error\b"))
+                shown.append(driver.drawn(widget))
+            assert shown[0] and any(later != shown[0] for later in shown[1:]), f"{name} never moved"
+        assert met == LESSONS[lesson]
+
+
+def test_a_saved_widget_is_a_picture_and_a_live_one_follows_its_slider(tmp_path):
+    with driver.serving(tmp_path) as open_lesson:
         page = open_lesson("09_tiled_attention")
-        cell = show_cell(page, "attention_explorer")
+        cell = driver.show_cell(page, "attention_explorer")
         still = cell.locator(".jp-OutputArea img").first
         expect(still).to_have_js_property("naturalWidth", 760, timeout=60_000)
 
-        assert run_all(page) == []
-        cell = show_cell(page, "attention_explorer")
+        assert driver.run_all(page) == []
+        cell = driver.show_cell(page, "attention_explorer")
         walk = cell.locator(".widget-html img").first
         walk.wait_for()
         before = walk.screenshot()

@@ -3,8 +3,10 @@
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import nbformat
@@ -149,3 +151,25 @@ def test_requiring_a_gpu_fails_without_one():
     command = [sys.executable, "-m", "pytest", "--require-gpu", "--collect-only", "tests"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode and "No GPU is in use" in done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "kill"])
+def test_an_interrupted_recording_stops_and_keeps_the_previous_file(tmp_path, how):
+    waiting = "import pathlib, time\npathlib.Path('begun').touch()\ntime.sleep(60)"
+    scratch(tmp_path / "50_slow.ipynb", waiting)
+    scratch(tmp_path / "51_next.ipynb", "open('went on', 'w')")
+    (tmp_path / "50_slow.json").write_text("the previous one")
+    with_a_gpu = (
+        "import sys, signal; from tutorlib import cli, models;"
+        "signal.signal(signal.SIGINT, signal.default_int_handler);"
+        "cli._gpu_for = lambda _: models.gpu('T4'); sys.exit(cli.main())"
+    )
+    command = [sys.executable, "-c", with_a_gpu, "record", "--notebooks", ".", "--to", "."]
+    with subprocess.Popen(command, cwd=tmp_path) as process:
+        while not (tmp_path / "begun").exists() and process.poll() is None:
+            time.sleep(0.1)
+        process.send_signal(how)
+        assert process.wait(30) in (130, -signal.SIGTERM)
+    assert (tmp_path / "50_slow.json").read_text() == "the previous one"
+    assert not (tmp_path / "went on").exists()

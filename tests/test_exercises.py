@@ -43,6 +43,7 @@ def test_every_lesson_has_three_exercises_and_no_name_is_used_twice():
 def test_the_solution_passes_and_the_stub_is_not_attempted(name):
     verdict = tutorlib.check(name, solved(name))
     assert verdict.passed and "compile" not in verdict.message, verdict.message
+    assert "TF32" not in verdict.message
     stub = answer_in(handout(name).stub, name)
     verdict = tutorlib.check(name, stub)
     assert not verdict.passed and "not attempted" in verdict.message
@@ -91,6 +92,7 @@ def test_a_wrong_kernel_fails_with_the_right_diagnosis(name, cause, edits, seed)
         ("cubic", ("triton.cdiv(len(x), block)", "len(x) // block"), "no programs"),
         ("row_range", ("tl.maximum(", "tl.max("), "use tl.maximum"),
         ("matmul", ('tl.dot(a, b, input_precision="ieee")', "a @ b"), "Use tl.dot"),
+        ("matmul", (', input_precision="ieee"', ""), "would round fp32 to TF32"),
         ("attention", ("new_top[:, None]", "new_top"), "[:, None] missing"),
         ("softmax", ("tl.program_id(0) * n", "tl.program_id(0) * BLOCK"), "lets that lane through"),
     ],

@@ -3,7 +3,9 @@
 import dataclasses
 import json
 import math
+import os
 from functools import partial
+from xml.etree import ElementTree
 
 import pytest
 import torch
@@ -124,6 +126,14 @@ def test_without_nsight_a_live_lesson_takes_counters_from_the_recording(
         (lambda text: json.dumps(json.loads(text) | {"format": 2}), "format 2.*Upgrade"),
         (lambda text: text.replace('"demo"', '"other"'), "is of other, not demo"),
         (lambda text: text + " " * 2**23, "larger than"),
+        (lambda text: "[" * 10**5, "damaged"),
+        (lambda text: "", "damaged"),
+        (lambda text: text.replace("0.002", "0"), "time is not positive"),
+        (lambda text: text.replace("0.002", "9" * 400), "damaged"),
+        (lambda text: text.replace('"sms": 40', '"sms": 1000000000'), "sms must be"),
+        (lambda text: text.replace('"T4"', "4"), "name must be one line"),
+        (lambda text: text.replace('"T4"', '"T4\\u001b[2J"'), "name must be one line"),
+        (lambda text: text.replace('"date"', '"day"'), "lacks 'date'"),
     ],
 )
 def test_a_bad_recording_is_refused(lab, tmp_path, damage, words):
@@ -144,3 +154,22 @@ def test_a_failed_save_keeps_the_previous_file(lab, tmp_path):
     with pytest.raises(ValueError):
         recording.save(broken, tmp_path / "demo.json")
     assert recording.load(tmp_path / "demo.json") == lab.recording
+
+
+def test_text_from_a_recording_is_shown_as_text(tmp_path):
+    name = r"<b>x</b> $\nope$ & *y*"
+    card = dataclasses.replace(models.gpu("T4"), name=name)
+    theirs = dataclasses.replace(made_up(entry("value", CALL, value=2.0)), gpu=card)
+    recording.save(theirs, tmp_path / "theirs.json")
+    lab = tutorlib.start("demo", recording=tmp_path / "theirs.json")
+    found = lab.measure(CALL)
+    table, sketch = views.table({"a": {"b": found}}), views.hierarchy(lab.gpu)
+    assert "&lt;b&gt;x" in table.html and "<b>x" not in table.html + sketch.html
+    assert name in "".join(ElementTree.fromstring(sketch.images["image/svg+xml"]).itertext())
+    assert name in views.bars({name: found}, name, "x").text  # and not read as a formula
+
+
+def test_what_is_no_file_is_refused_unread(tmp_path):
+    os.mkfifo(tmp_path / "demo.json")
+    with pytest.raises(recording.RecordingError, match="not a file"):
+        tutorlib.start("demo", recording=tmp_path)

@@ -48,3 +48,7 @@ def problems(paths: Sequence[Path], folder: Path) -> Iterator[str]:
             yield f"{path.name}: {reason}"
     for path, reason in stale(paths, folder).items():
         yield f"{path.name}: {reason}"
+    for other in sorted(recording.SHIPPED.iterdir()) if folder.parent == recording.SHIPPED else []:
+        recorded = [path for path in paths if (other / f"{path.stem}.json").exists()]
+        for path, reason in stale(recorded if other != folder else [], other).items():
+            yield f"{path.name}: on the {other.name.upper()}, {reason}"

@@ -73,9 +73,7 @@ def run(path: Path, *, mode: str = "", recording: str = "") -> Run:
     notebook = read(path)
     # With no folders to search, "python3" is ipykernel under sys.executable.
     manager = AsyncKernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
-    client = NotebookClient(
-        notebook, manager, timeout=900, record_timing=False, store_widget_state=False
-    )
+    client = NotebookClient(notebook, manager, timeout=900, record_timing=False)
     with tempfile.TemporaryDirectory() as folder:
         if sys.platform != "win32":  # no ports for runs to race over
             manager.transport, manager.ip = "ipc", f"{folder}/kernel"
@@ -83,7 +81,12 @@ def run(path: Path, *, mode: str = "", recording: str = "") -> Run:
         settings = {journal.MODE: mode, journal.RECORDING: recording, journal.JOURNAL: str(log)}
         start = time.monotonic()
         try:
-            client.execute(env=os.environ | settings, cwd=str(path.parent), cleanup_kc=True)
+            # Cell by cell, because `client.execute` would swallow Ctrl-C.
+            with client.setup_kernel(
+                env=os.environ | settings, cwd=str(path.parent), cleanup_kc=True
+            ):
+                for index, cell in enumerate(notebook.cells):
+                    client.execute_cell(cell, index, client.code_cells_executed + 1)
         except (CellExecutionError, DeadKernelError) as error:
             raise CourseError(f"{path.name} stopped:\n{error}") from None
         events = {name: journal.read(log, name) for name in ("live", "entry", "missing", "claim")}

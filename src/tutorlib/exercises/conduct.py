@@ -144,10 +144,15 @@ def raced(run: Run) -> Finding | None:
 
 
 def compiler_objection(run: Run) -> str:
-    """The interpreter runs some Python that Triton does not compile, such as `break`."""
+    """The interpreter runs some Python that Triton does not compile, such as `break`.
+
+    It also multiplies fp32 in full, where a GPU would not.
+    """
     try:
         for launch in {launch.kernel.fn: launch for launch, _ in run.trace.launches}.values():
             adapter.type_check(launch, (9, 0))
     except Exception as error:  # the compiler's errors have no common class
         return f"But it would not compile for a GPU. {described(error)}"
+    if any(work.uses_tf32 for _, work in run.trace.launches):
+        return 'On a GPU, its tl.dot would round fp32 to TF32, unless given input_precision="ieee".'
     return ""

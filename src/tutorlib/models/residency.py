@@ -1,6 +1,6 @@
 """How many blocks fit on one SM at a time, and which resource runs out first."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tutorlib.models import gpus
 from tutorlib.models.gpus import MAX_REGISTERS_PER_THREAD, REGISTERS_PER_SM, WARP
@@ -15,6 +15,7 @@ class Occupancy:
     warps: int
     fraction: float
     limited_by: str
+    tied_with: tuple[str, ...] = field(default=(), compare=False)  # limits that are just as low
 
 
 def occupancy(gpu: "str | gpus.GPU", *, warps: int, registers: int, shared: int = 0) -> Occupancy:
@@ -41,6 +42,6 @@ def occupancy(gpu: "str | gpus.GPU", *, warps: int, registers: int, shared: int 
     }
     limited_by = min(limits, key=limits.__getitem__)
     blocks = limits[limited_by]
-    return Occupancy(
-        blocks, blocks * warps, blocks * warps * WARP / spec.threads_per_sm, limited_by
-    )
+    tied = tuple(name for name, most in limits.items() if most == blocks and name != limited_by)
+    fraction = blocks * warps * WARP / spec.threads_per_sm
+    return Occupancy(blocks, blocks * warps, fraction, limited_by, tied)

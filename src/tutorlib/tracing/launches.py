@@ -32,6 +32,7 @@ class Work:
     accesses: list[Access] = field(default_factory=list)
     dot_flops: int = 0
     other_flops: int = 0
+    uses_tf32: bool = False  # on a GPU; the interpreter never does
     finished: int = 0  # programs
     helpers: set[types.FunctionType] = field(default_factory=set)  # jit functions that they called
 

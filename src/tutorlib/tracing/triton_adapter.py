@@ -331,6 +331,7 @@ def _arithmetic(work: Work) -> Iterator[None]:
         return _to_bf16(source.data) if to.scalar == tl.bfloat16 else cast(source, to)
 
     def counted_dot(a: Any, b: Any, total: Any, *rest: Any) -> Any:
+        work.uses_tf32 |= a.data.dtype == np.float32 and rest[0] == ir.INPUT_PRECISION.TF32
         work.dot_flops += 2 * total.data.size * a.data.shape[-1]
         return dot(_widened(a), _widened(b), total, *rest)
 

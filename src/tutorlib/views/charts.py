@@ -8,6 +8,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter, LogLocator, MultipleLocator
 
 from tutorlib.measure.reading import NOT_RECORDED
@@ -57,6 +58,8 @@ def _label(axis: Any, label: str) -> None:
 def _finish(axes: Axes, title: str, origin: str) -> View:
     axes.minorticks_off()
     axes.figure.text(0.985, 0.02, origin, ha="right", fontsize=8, style="italic", color=MUTED)
+    for text in axes.figure.findobj(Text):
+        text.set_parse_math(False)  # a name from a recording may hold dollar signs
     png = io.BytesIO()
     axes.figure.canvas.print_figure(png, format="png", dpi=100, facecolor=PAPER)
     return picture("image/png", png.getvalue(), f"{title} ({origin})")

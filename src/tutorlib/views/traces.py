@@ -10,7 +10,7 @@ from tutorlib.views.base import EMPTY, INK, MUTED, PAPER, TINTS, View
 from tutorlib.views.svg import MARGIN, WIDTH, Canvas
 
 _VERBS = {"load": "read", "store": "written", "atomic": "updated"}
-_REPEATED = "#b9bec5"
+_REPEATED = "#c9cdd2", "#aeb4bc", "#929aa5"  # for up to 3 touches, up to 7, and more
 _GAP = 20
 
 
@@ -32,7 +32,8 @@ def rectangles(marks: np.ndarray) -> Iterator[tuple[int, int, int, int, int]]:
 
 def _draw(
     canvas: Canvas, print_: Footprint, x: float, y: float, dx: float, dy: float, by_order: bool
-) -> None:
+) -> list[str]:
+    """Draw one tensor. Returns the labels for which there was room."""
     rows, cols = print_.first.shape
     canvas.text(x, y - 24, f"{print_.name}, {_VERBS[print_.kind]}", bold=True)
     sides = [str(side) for side in print_.shape if side != 1] or ["1"]
@@ -42,13 +43,16 @@ def _draw(
     # Marks below UNTOUCHED stand for the number of times that an element was touched.
     pieces = list(rectangles(np.where(print_.times > 1, -print_.times, print_.first)))
     for r, c, h, w, mark in pieces:
-        fill = _REPEATED if mark < 0 else TINTS[mark % (2 if by_order else len(TINTS))]
+        fill = TINTS[mark % (2 if by_order else len(TINTS))]
+        if mark < 0:
+            fill = _REPEATED[(-mark > 3) + (-mark > 7)]
         canvas.rect(x + c * dx, y + r * dy, w * dx, h * dy, fill, "none")
     if min(dx, dy) >= 6:
         for r in range(1, rows):
             canvas.line(x, y + r * dy, x + cols * dx, y + r * dy, "#ffffff90")
         for c in range(1, cols):
             canvas.line(x + c * dx, y, x + c * dx, y + rows * dy, "#ffffff90")
+    labels = []
     for r, c, h, w, mark in pieces:
         canvas.rect(x + c * dx, y + r * dy, w * dx, h * dy, "none", MUTED)
         label = f"{-mark}×" if mark < 0 else str(mark + 1) if by_order else f"p{mark}"
@@ -57,6 +61,22 @@ def _draw(
             canvas.text(
                 x + (c + w / 2) * dx, y + (r + h / 2) * dy, label, size=size, anchor="middle"
             )
+            labels.append(label)
+    return labels
+
+
+def _key(prints: list[Footprint], labels: list[str], whole: bool) -> Iterator[str]:
+    repeats = [label for label in labels if label.endswith("×")]
+    if len(labels) > len(repeats):
+        yield "p0: touched by program 0." if whole else "Numbers give the order of its accesses."
+    elif any((p.times == 1).any() for p in prints):
+        yield f"The colour changes with each {'program' if whole else 'access'}."
+    if repeats:
+        yield f"{repeats[0]}: touched {repeats[0][:-1]} times."
+    elif any(p.times.max(initial=0) > 1 for p in prints):
+        yield "Grey: touched more than once."
+    if any(not p.times.all() for p in prints):
+        yield "Pale: not touched."
 
 
 def accesses(trace: Trace, program: int | None = None) -> View:
@@ -81,17 +101,14 @@ def accesses(trace: Trace, program: int | None = None) -> View:
     ):
         dx *= 0.97
     dy = max(dx, min(24.0, 112 / tallest)) if stacked else dx
-    y = 34.0
+    y, labels = 34.0, []
     for band in bands:
         x, y = float(MARGIN), y + 42
         for print_ in band:
-            _draw(canvas, print_, x, y, dx, dy, by_order=not whole)
+            labels += _draw(canvas, print_, x, y, dx, dy, by_order=not whole)
             x += max(print_.first.shape[1] * dx, narrowest) + _GAP
         y += max(p.first.shape[0] for p in band) * dy
-    key = ["p0: touched by program 0." if whole else "Numbers give the order of its accesses."]
-    key += ["2×: touched twice."] * any(p.times.max(initial=0) > 1 for p in prints)
-    key += ["Pale: not touched."] * any(not p.times.all() for p in prints)
-    return canvas.finish(y, " ".join(["Traced.", *key]))
+    return canvas.finish(y, " ".join(["Traced.", *_key(prints, labels, whole)]))
 
 
 def score_tiles(trace: Trace) -> View:

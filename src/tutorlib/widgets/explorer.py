@@ -180,7 +180,7 @@ class Explorer(Panel):
         )
 
     def _verdict(self, card: GPU, held: models.Occupancy, costs: dict[str, float]) -> str:
-        verdict = f"Occupancy is limited by {held.limited_by}."
+        verdict = f"Occupancy is limited by {' and by '.join([held.limited_by, *held.tied_with])}."
         if costs["spilled"]:
             verdict += " A thread has more values than registers, so some spill to memory."
         if card.capability < (8, 0):

@@ -7,10 +7,11 @@ import socket
 import subprocess
 import sys
 import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import Locator, Page, sync_playwright
 
 from tutorlib.measure import journal
 
@@ -18,13 +19,13 @@ NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
 
 
-def find_chromium():
+def find_chromium() -> str | None:
     names = "chromium", "chromium-browser", "google-chrome"
     return next(filter(None, map(shutil.which, names)), None)
 
 
 @contextmanager
-def serving(folder):
+def serving(folder: Path) -> Iterator[Callable[[str], Page]]:
     """Yields a function that opens a lesson and returns its page."""
     shutil.copytree(NOTEBOOKS, folder / "notebooks")
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -47,7 +48,7 @@ def serving(folder):
         with sync_playwright() as playwright:
             browser = playwright.chromium.launch(executable_path=find_chromium(), args=QUIET)
 
-            def open_lesson(name):
+            def open_lesson(name: str) -> Page:
                 page = browser.new_page(viewport={"width": 1300, "height": 1100})
                 page.set_default_timeout(180_000)
                 page.goto(f"{home}/tree/notebooks/{name}.ipynb?token={token}&reset")
@@ -63,7 +64,7 @@ def serving(folder):
         server.wait(30)
 
 
-def wait_for(port, log):
+def wait_for(port: int, log: Path) -> None:
     for _ in range(240):
         with socket.socket() as client:
             if client.connect_ex(("127.0.0.1", port)) == 0:
@@ -72,7 +73,7 @@ def wait_for(port, log):
     raise TimeoutError(f"JupyterLab did not start:\n{log.read_text()}")
 
 
-def show_cell(page, containing):
+def show_cell(page: Page, containing: str) -> Locator:
     """Scroll to the code cell that holds this text: JupyterLab draws only cells that are near."""
     page.evaluate(
         """async (text) => {
@@ -87,9 +88,9 @@ def show_cell(page, containing):
     return page.locator(".jp-CodeCell.jp-mod-active")
 
 
-def run_all(page):
+def run_all(page: Page) -> list[str]:
     """Run every cell, wait for the last, and return the errors."""
-    return page.evaluate(
+    errors: list[str] = page.evaluate(
         """async () => {
             await jupyterapp.commands.execute('notebook:clear-all-cell-outputs');
             await jupyterapp.commands.execute('notebook:run-all-cells');
@@ -98,3 +99,43 @@ def run_all(page):
                 .filter((output) => output.output_type === 'error').map((error) => error.evalue);
         }"""
     )
+    return errors
+
+
+def widget_cells(page: Page) -> Iterator[tuple[str, Locator]]:
+    """Scroll to each cell that shows a widget. Yields its call, and the widget once it is drawn."""
+    sources: list[str] = page.evaluate(
+        """() => jupyterapp.shell.currentWidget.content.model.toJSON().cells
+            .filter((cell) => JSON.stringify(cell.outputs ?? []).includes('widget-view+json'))
+            .map((cell) => cell.source)"""
+    )
+    for source in sources:
+        widget = show_cell(page, source).locator(".jp-OutputArea-output.jupyter-widgets").last
+        widget.locator(".widget-html img, .widget-html table").first.wait_for()
+        yield source[source.rindex("widgets.") :].split("(")[0], widget
+
+
+def wait_until_idle(page: Page) -> None:
+    """The kernel answers in order, so when this comes back, it has handled all that went before."""
+    page.evaluate(
+        """() => jupyterapp.shell.currentWidget.sessionContext.session.kernel
+            .requestExecute({code: '', silent: true}).done.then(() => null)"""
+    )
+
+
+def nudge(handle: Locator) -> str:
+    """Move a slider one step, to the right if there is room. Returns the key that undoes it."""
+    at_the_end = handle.get_attribute("aria-valuenow") == handle.get_attribute("aria-valuemax")
+    keys = ["ArrowRight", "ArrowLeft"][:: -1 if at_the_end else 1]
+    handle.press(keys[0])
+    return keys[1]
+
+
+def drawn(widget: Locator) -> list[str]:
+    """All that a widget shows below its controls."""
+    return [part.inner_html() for part in widget.locator(".widget-vbox .widget-vbox > *").all()]
+
+
+def close(page: Page) -> None:
+    page.evaluate("() => jupyterapp.shell.currentWidget.sessionContext.shutdown()")
+    page.close()
