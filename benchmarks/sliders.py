@@ -17,7 +17,7 @@ _WATCH = """(widget) => {
     window.watcher?.disconnect();
     widget.addEventListener('keydown', () => { window.pressed = performance.now(); }, true);
     window.watcher = new MutationObserver(() => { window.changed = performance.now(); });
-    const pictures = widget.querySelector('.widget-vbox .widget-vbox');
+    const pictures = widget.querySelector('.widget-vbox');
     window.watcher.observe(pictures, {childList: true, subtree: true});
 }"""
 

@@ -110,7 +110,7 @@ def widget_cells(page: Page) -> Iterator[tuple[str, Locator]]:
             .map((cell) => cell.source)"""
     )
     for source in sources:
-        widget = show_cell(page, source).locator(".jp-OutputArea-output.jupyter-widgets").last
+        widget = show_cell(page, source).locator(".jp-OutputArea .widget-vbox").first
         widget.locator(".widget-html img, .widget-html table").first.wait_for()
         yield source[source.rindex("widgets.") :].split("(")[0], widget
 
@@ -133,7 +133,7 @@ def nudge(handle: Locator) -> str:
 
 def drawn(widget: Locator) -> list[str]:
     """All that a widget shows below its controls."""
-    return [part.inner_html() for part in widget.locator(".widget-vbox .widget-vbox > *").all()]
+    return [part.inner_html() for part in widget.locator(".widget-vbox > *").all()]
 
 
 def close(page: Page) -> None:

@@ -10,7 +10,7 @@ import jupyter_driver as driver
 def main(file: Path) -> None:
     with tempfile.TemporaryDirectory() as folder, driver.serving(Path(folder)) as open_lesson:
         page = open_lesson("09_tiled_attention")
-        page.set_viewport_size({"width": 1180, "height": 1500})
+        page.set_viewport_size({"width": 1300, "height": 1500})
         if errors := driver.run_all(page):
             sys.exit(errors[0])
         _, widget = next(driver.widget_cells(page))
@@ -19,7 +19,7 @@ def main(file: Path) -> None:
         assert top and table
         height = table["y"] + table["height"] + 26 - top["y"]  # down to the table's footnote
         page.screenshot(
-            path=file, clip={"x": top["x"], "y": top["y"], "width": 780, "height": height}
+            path=file, clip={"x": top["x"], "y": top["y"], "width": 830, "height": height}
         )
 
 

@@ -100,7 +100,7 @@ def _scattered(use: Usage, touches: Touches) -> Finding:
         f"strided {verb}s",
         f"The {verb}s of {use.name} use {sector_use(touches):.0%} of the bytes in the sectors that "
         f"they touch. Its strides are {use.tensor.stride()}: make the tile longer along the axis "
-        "whose stride is 1, so that its lanes are neighbours in memory.",
+        f"of {use.name} whose stride is 1, so that its lanes are neighbours in memory.",
         Map(f"The sectors that one {verb} of {use.name} touches", marks, key),
         touches.sector_bytes - touches.nbytes,
     )

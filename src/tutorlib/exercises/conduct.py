@@ -135,6 +135,8 @@ def unstored(run: Run) -> Finding | None:
     elif not missing[kept].any():
         cause = "the edge is not covered"
         seen += " They lie at the far edge. Check the grid, each program's offsets, and the masks."
+    elif missing.ndim == 2 and (missing.all(1) == missing.any(1)).all():
+        seen += " They are whole rows. Does every tile of rows get to some program?"
     key = {FINE: "stored", WORSE: "never stored"}
     return Finding(cause, seen, Map("The result", np.where(missing, WORSE, FINE), key))
 

@@ -27,7 +27,8 @@ class Estimate:
     @property
     def terms(self) -> str:
         close = f"to within {self.within:.0%}" if self.within else "exactly"
-        return f"Give a number{f' of {self.unit}' * bool(self.unit)}, {close}."
+        number = f"a number of {self.unit}" if self.unit else "a number"
+        return f"Give {'a percentage' if self.unit == 'per cent' else number}, {close}."
 
     def grade(self, answer: Any, seed: int) -> Verdict:
         if getattr(answer, "shape", None) == ():

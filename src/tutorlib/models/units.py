@@ -7,7 +7,7 @@ KIB, MIB, GIB = 2**10, 2**20, 2**30
 _SMALL = "", "m", "µ", "n", "p", "f"
 _SCALES: dict[str, list[tuple[float, str]]] = {
     "s": [(1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")],
-    "B": [(GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB"), (1, "B")],
+    "B": [(2**50, "PiB"), (2**40, "TiB"), (GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB"), (1, "B")],
     "B/s": [(1e9, "GB/s")],
     "FLOP/s": [(1e12, "TFLOP/s"), (1e9, "GFLOP/s")],
     "FLOP": [(1e12, "TFLOP"), (1e9, "GFLOP"), (1e6, "MFLOP"), (1e3, "kFLOP"), (1, "FLOP")],

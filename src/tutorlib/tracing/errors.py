@@ -64,6 +64,7 @@ _TIPS = {
     "'int' object is not iterable": "To read through a pointer, write tl.load(pointer + offsets).",
     "invalid operands of type pointer": "A pointer is an address. tl.load fetches its value.",
     "ValueError: axis [": "tl.max reduces one tile. To compare two, use tl.maximum.",
+    "unsupported tensor index": "A tile cannot be indexed or sliced. Load each part on its own.",
     "Cannot make_shape_compatible": "Two tiles do not broadcast. Is a [:, None] missing?",
 }
 

@@ -51,8 +51,8 @@ class Trace:
 
     def __repr__(self) -> str:
         return (
-            f"Traced on the CPU: {self.programs:,} programs loaded {self.bytes_loaded:,} bytes "
-            f"and stored {self.bytes_stored:,}."
+            f"Traced on the CPU: {self.programs:,} program{'s' * (self.programs != 1)} loaded "
+            f"{self.bytes_loaded:,} bytes and stored {self.bytes_stored:,}."
         )
 
 

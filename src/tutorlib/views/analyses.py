@@ -1,6 +1,6 @@
 """Tables and charts of what `analyze` found."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tutorlib.costing.analysis import Analysis
@@ -22,7 +22,9 @@ def _label(op: Op) -> str:
     return f"{op.name} in {'layer ' * op.module.isdigit()}{op.module}" if op.module else op.name
 
 
-def _parts(analysis: Analysis, by: str, depth: int, top: int) -> dict[str, Cost]:
+def _parts(
+    analysis: Analysis, by: str, depth: int, top: int, rank: Callable[[Cost], float]
+) -> dict[str, Cost]:
     """Labelled costs. If there are more than `top`, the largest, and the rest as one."""
     if by == "operator":
         parts: Mapping[str, Cost] = {
@@ -36,7 +38,7 @@ def _parts(analysis: Analysis, by: str, depth: int, top: int) -> dict[str, Cost]
         raise ValueError(f'by must be "operator", "name" or "module", got {by!r}')
     if len(parts) <= top and by != "name":
         return dict(parts)
-    ranked = sorted(parts.items(), key=lambda part: -part[1].share_of(analysis))
+    ranked = sorted(parts.items(), key=lambda part: -rank(part[1]))
     if len(parts) <= top:
         return dict(ranked)
     rest = [cost for _, cost in ranked[top - 1 :]]
@@ -59,7 +61,12 @@ def costs(
     analysis: Analysis, by: str = "operator", *, depth: int = 1, top: int = _MOST_ROWS
 ) -> View:
     """A table, with a row for each "operator", operator "name", or "module" `depth` levels down."""
-    rows = {name: _row(cost, analysis) for name, cost in _parts(analysis, by, depth, top).items()}
+    rows = {
+        name: _row(cost, analysis)
+        for name, cost in _parts(
+            analysis, by, depth, top, lambda cost: cost.share_of(analysis)
+        ).items()
+    }
     return table(rows | {"in all": _row(analysis, analysis)}, by, source=_origin(analysis))
 
 
@@ -78,7 +85,7 @@ def energy(
             "memory": cost.memory_j,
             "compute": cost.compute_j,
         }
-        for name, cost in _parts(analysis, by, depth, top).items()
+        for name, cost in _parts(analysis, by, depth, top, lambda cost: cost.energy_j).items()
     }
     title = (
         title

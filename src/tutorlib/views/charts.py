@@ -103,6 +103,8 @@ def lines(
         axes.set_yscale("log", base=2 if binary else 10)
         if not binary and max(_finite(values)) < 200 * min(_finite(values)):
             axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            under = [tick for tick in axes.get_yticks() if tick <= min(_finite(values))]
+            axes.set_ylim(bottom=min(under[-1:] + [axes.get_ylim()[0]]))  # so that it can be read
     else:
         axes.set_ylim(0, 1.12 * max(_finite(values), default=1))
     for name, place in (marks or {}).items():
@@ -197,6 +199,9 @@ def roofline(
     for (name, point), colour, marker in zip(points.items(), cycle(STRONG), cycle(_MARKERS)):
         label = name if len(_finite(point)) == 2 else f"{name} (not recorded)"
         axes.plot(*point, marker, color=colour, mec=INK, mew=0.5, ms=8, label=label)
+        if len(roofs) > 1 and len(_finite(point)) == 2:  # it may lie on another roof by chance
+            limit = max(roof.rate(point[0]) for roof in roofs.values())
+            axes.vlines(point[0], point[1], max(limit, point[1]), colour, ":", linewidth=1.2)
     axes.set(
         xlim=(low, high), ylim=(min(rates, default=1e11) / 1.5, max(rates, default=1e15) * 2.2)
     )

@@ -100,5 +100,5 @@ def tile_banks(layouts: dict[str, Callable[[int, int], int]]) -> View:
         canvas.rect(left, 62, 8 * side, 8 * side, "none", RULE)
     return canvas.finish(
         62 + 8 * side,
-        "Modelled. A warp that reads the marked column needs a different bank in every row.",
+        "Modelled. The marked column takes one pass only if all of its banks differ.",
     )

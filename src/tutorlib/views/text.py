@@ -59,12 +59,18 @@ def table(rows: Mapping[Any, Mapping[str, Any]], title: str = "", source: str = 
         numbers = [v for row in rows.values() if isinstance(v := row.get(column), int | float)]
         if numbers:
             origins.setdefault(provenance(numbers, source), []).append(split_unit(column)[0])
-    several = len(origins) > 1
-    footnote = " · ".join(f"{', '.join(c)}: {o}" if several else o for o, c in origins.items())
+    several, comma = len(origins) > 1, "; " if "," in "".join(columns) else ", "
+    footnote = " · ".join(f"{comma.join(c)}: {o}" if several else o for o, c in origins.items())
+
+    def side(column: str) -> str:
+        cells = [row[column] for row in rows.values() if column in row]
+        words = sum(isinstance(cell, str) and cell[:1].isalpha() for cell in cells)
+        return "left" if 2 * words > len(cells) else "right"
+
+    sides = ["left", *map(side, columns)]
 
     def html_row(cells: list[str], tag: str) -> str:
         style = "padding:3px 10px;line-height:1.4;text-align:"
-        sides = ["left", *["right"] * len(columns)]
         pairs = zip(sides, cells, strict=True)
         return (
             "<tr>"

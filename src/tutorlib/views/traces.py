@@ -84,7 +84,9 @@ def accesses(trace: Trace, program: int | None = None) -> View:
     prints = footprints(trace, program)
     whole = program is None
     canvas = Canvas(
-        f"All {trace.programs} programs" if whole else f"Program {program} of {trace.programs}"
+        f"Program {program or 0} of {trace.programs}"
+        if not whole or trace.programs == 1
+        else f"All {trace.programs} programs"
     )
     if not prints:
         return canvas.finish(30, "No Triton kernel loaded or stored anything.")
@@ -103,11 +105,13 @@ def accesses(trace: Trace, program: int | None = None) -> View:
     dy = max(dx, min(24.0, 112 / tallest)) if stacked else dx
     y, labels = 34.0, []
     for band in bands:
-        x, y = float(MARGIN), y + 42
+        x, y, bottom = float(MARGIN), y + 42, y
         for print_ in band:
-            labels += _draw(canvas, print_, x, y, dx, dy, by_order=not whole)
-            x += max(print_.first.shape[1] * dx, narrowest) + _GAP
-        y += max(p.first.shape[0] for p in band) * dy
+            rows, cols = print_.first.shape  # a few rows or columns are drawn with room for a label
+            wide, tall = max(dx, 22 * (cols <= 6)), max(dy, 14 * (rows <= 6))
+            labels += _draw(canvas, print_, x, y, wide, tall, by_order=not whole)
+            x, bottom = x + max(cols * dx, narrowest) + _GAP, max(bottom, y + rows * tall)
+        y = bottom
     return canvas.finish(y, " ".join(["Traced.", *_key(prints, labels, whole)]))
 
 
