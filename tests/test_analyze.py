@@ -167,6 +167,7 @@ def test_matmul_flops_agree_with_pytorchs_counter_on_odd_layers():
     assert found.matmul_flops == counter.get_total_flops() and not found.unknown_ops
 
 
+@pytest.mark.slow
 def test_seven_billion_parameters_on_the_meta_device():
     code = """
 import resource, torch, transformers, tutorlib
@@ -274,6 +275,7 @@ def test_a_kv_cache_that_is_passed_in_does_not_grow():
         lambda x: bool(torch.ones(8, 64).add_(x).any()),
     ],
 )
+@pytest.mark.slow
 def test_control_flow_on_values_gets_a_clear_error(fn):
     with pytest.raises(NeedsValues, match="depends on what a tensor holds"):
         analyze(fn, X)

@@ -16,6 +16,8 @@ from tutorlib.kernels.attention_gradients import launch_backward
 from tutorlib.measure.timer import time_calls
 from tutorlib.tracing.resources import planned_launches, resources_of
 
+pytestmark = pytest.mark.slow
+
 
 def reads_before_writes(instructions):
     written, faulty = set(), []

@@ -144,6 +144,7 @@ def test_a_tile_that_cannot_fit_names_one_that_does():
 
 @settings(max_examples=40, deadline=None, derandomize=True, database=None)
 @given(st.integers(1, 70), st.integers(1, 70), st.booleans(), st.booleans(), st.data())
+@pytest.mark.slow
 def test_random_cases_by_pointers_and_by_descriptors(queries, keys, causal, tma, data):
     lengths = data.draw(st.none() | st.lists(st.integers(0, keys), min_size=2, max_size=2))
     tile = {side: data.draw(st.sampled_from([16, 32])) for side in ("block_m", "block_n")}

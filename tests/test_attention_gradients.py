@@ -42,6 +42,7 @@ def check(q, k, v, dout=None, block_m=None, block_n=None, **options):
 
 @each_dtype
 @causal_or_not
+@pytest.mark.slow
 def test_lengths_around_a_tile(device, dtype, causal):
     for n in (1, 8, 31, 33, 63, 65, 127, 129):
         check(*inputs(device, n, dtype=dtype), causal=causal)
@@ -74,17 +75,20 @@ def test_queries_that_see_no_key_have_no_gradient(device, queries, keys):
 
 @each_dtype
 @pytest.mark.parametrize("d", [1, 8, 80, 96, 256])
+@pytest.mark.slow
 def test_head_dims(device, dtype, d):
     check(*inputs(device, 70, d=d, dtype=dtype), causal=True)
 
 
 @causal_or_not
+@pytest.mark.slow
 def test_grouped_heads_add_up(device, causal):
     check(*inputs(device, 70, batch=2, heads=12, kv_heads=2), causal=causal)
 
 
 @each_dtype
 @causal_or_not
+@pytest.mark.slow
 def test_padding_gets_no_gradient_and_spoils_none(device, dtype, causal):
     lengths = [0, 1, 64, 129, 150]
     q, k, v = inputs(device, 9, 150, batch=5, heads=2, dtype=dtype)
@@ -163,6 +167,7 @@ def test_memory_for_both_passes_is_linear_in_the_length():
 
 @settings(max_examples=30, deadline=None, derandomize=True, database=None)
 @given(st.integers(1, 80), st.integers(1, 80), st.booleans(), st.booleans(), st.data())
+@pytest.mark.slow
 def test_random_cases_by_pointers_and_by_descriptors(queries, keys, causal, tma, data):
     lengths = data.draw(st.none() | st.lists(st.integers(0, keys), min_size=2, max_size=2))
     shapes = [(2, 2, queries, 12), (2, 1, keys, 12), (2, 1, keys, 12), (2, 2, queries, 12)]
@@ -179,6 +184,7 @@ def test_the_tiles_of_an_h100_on_the_interpreter(d):
 
 @pytest.mark.parametrize("gpu", ["T4", "RTX 4090", "H100"])
 @pytest.mark.parametrize("d, dtype", [(128, torch.half), (256, torch.half), (256, torch.float)])
+@pytest.mark.slow
 def test_the_tiles_compile_and_fit(gpu, d, dtype):
     q, k, v = inputs("meta", 8192, d=d, heads=8, kv_heads=2, dtype=dtype)
     lse = q.new_empty(q.shape[:3], dtype=torch.float32)

@@ -19,6 +19,8 @@ from tutorlib.course.record import digest
 from tutorlib.measure import journal, recording
 from tutorlib.widgets.panel import WIDGET_MIME
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 LESSONS = runner.lessons(ROOT / "notebooks")
 SHIPPED = recording.SHIPPED / "h100"
@@ -153,7 +155,6 @@ def test_requiring_a_gpu_fails_without_one():
     assert done.returncode and "No GPU is in use" in done.stderr
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "kill"])
 def test_an_interrupted_recording_stops_and_keeps_the_previous_file(tmp_path, how):
     waiting = "import pathlib, time\npathlib.Path('begun').touch()\ntime.sleep(60)"

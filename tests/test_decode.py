@@ -101,6 +101,7 @@ def test_more_heads_than_a_second_grid_axis_allows():
 
 @settings(max_examples=40, deadline=None, derandomize=True, database=None)
 @given(st.integers(1, 600), st.integers(1, 20), st.booleans(), st.data())
+@pytest.mark.slow
 def test_random_cases_by_pointers_and_by_descriptors(keys, group, tma, data):
     lengths = data.draw(st.none() | st.lists(st.integers(0, keys), min_size=2, max_size=2))
     tensors = drawn(data, (2, group, 1, 24), *[(2, 1, keys, 24)] * 2, dtype=torch.float32)
@@ -110,6 +111,7 @@ def test_random_cases_by_pointers_and_by_descriptors(keys, group, tma, data):
 
 @pytest.mark.parametrize("gpu", ["T4", "RTX 4090", "H100"])
 @pytest.mark.parametrize("d, dtype", [(128, torch.float16), (256, torch.float32)])
+@pytest.mark.slow
 def test_the_tiles_compile_and_fit(gpu, d, dtype):
     tensors = inputs("meta", 1, 8192, d=d, heads=8, kv_heads=2, dtype=dtype)
     split, merge = compiled_for(gpu, partial(kernels.decode_attention, *tensors, key_lengths=[99]))

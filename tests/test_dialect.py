@@ -73,6 +73,7 @@ def test_a_libdevice_function_that_cannot_be_traced_is_named():
         tutorlib.trace(apply, *torch.randn(2, 256), unknown)
 
 
+@pytest.mark.slow
 def test_a_trace_that_comes_first_does_not_spoil_the_compiler():
     script = (
         "from test_dialect import *; x = torch.ones(256); tutorlib.trace(apply, x, x, extremes); "

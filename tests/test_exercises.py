@@ -62,6 +62,7 @@ def test_hints_come_in_stages_and_the_solution_is_explained(name):
 
 @pytest.mark.parametrize("name, cause, edits", WRONG, ids=[f"{n}: {c}" for n, c, _ in WRONG])
 @pytest.mark.parametrize("seed", [0, 20261])
+@pytest.mark.slow
 def test_a_wrong_kernel_fails_with_the_right_diagnosis(name, cause, edits, seed):
     verdict = tutorlib.check(name, solved(name, edits), seed=seed)
     assert not verdict.passed and verdict.cause == cause, verdict.message
@@ -102,6 +103,7 @@ def test_habits_from_python_and_pytorch_work_or_are_explained(name, edit, words)
 
 
 @pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.slow
 def test_a_differently_written_kernel_passes(name):
     verdict = tutorlib.check(name, getattr(other_answers, name), seed=7)
     assert verdict.passed, verdict.message
@@ -122,6 +124,7 @@ def test_a_detective_case_is_right_and_only_over_budget(name, cause):
 
 
 @pytest.mark.parametrize("name", [n for n in KERNELS if "whole row" not in TASKS[n].admits])
+@pytest.mark.slow
 def test_the_stated_tile_is_the_smallest_that_meets_the_budget(name, monkeypatch):
     monkeypatch.setattr(kernel_tasks, "SECONDS", 0.01)  # as on a very slow machine
     side = int(re.match(r"\d+", TASKS[name].admits)[0])
@@ -133,6 +136,7 @@ def test_the_stated_tile_is_the_smallest_that_meets_the_budget(name, monkeypatch
 
 
 @pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.slow
 def test_the_solution_compiles_and_fits_at_the_size_that_is_timed(name):
     call = partial(solved(name), *TASKS[name].timed(Draw(0, "meta")))
     speed.rehearse(solved(name), TASKS[name], models.gpu("H100"))

@@ -8,6 +8,8 @@ import torch
 
 from tutorlib import kernels
 
+pytestmark = pytest.mark.slow
+
 transformers = pytest.importorskip("transformers")
 
 

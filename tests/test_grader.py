@@ -126,6 +126,7 @@ def zeroes_its_input(x):
         (cubic_with(good, grid=(2**31 - 1,)), ["of 2,147,483,647 programs"]),
     ],
 )
+@pytest.mark.slow
 def test_an_answer_that_breaks_down_gets_a_short_message(answer, words):
     verdict = tutorlib.check("cubic", answer)
     assert not verdict.passed and len(verdict.message) < 600

@@ -14,6 +14,8 @@ from tutorlib.exercises import catalog
 from tutorlib.exercises.handouts import handout
 from tutorlib.measure.fingerprint import bare
 
+pytestmark = pytest.mark.slow
+
 LESSONS = runner.lessons(Path(__file__).parents[1] / "notebooks")
 
 

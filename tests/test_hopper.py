@@ -95,6 +95,7 @@ def test_another_triton_keeps_the_portable_kernel(monkeypatch, kernel, version):
     assert not is_fast(kernel, *large(), causal=True)
 
 
+@pytest.mark.slow
 def test_gluon_is_not_imported_until_it_is_needed():
     code = (
         "import sys, torch; from tutorlib import kernels;"
@@ -116,6 +117,7 @@ def test_gluon_is_not_imported_until_it_is_needed():
         (kernels.linear_attention, 96, True),
     ],
 )
+@pytest.mark.slow
 def test_it_compiles_for_hopper_and_spills_nothing(kernel, d, causal):
     call = partial(kernel, *large(4096, d=d), causal=causal)
     used = resources_of(planned_launches(call, H100, fast=True)[-1], H100)

@@ -36,6 +36,7 @@ def check(q, k, v, causal):
 
 @each_dtype
 @causal_or_not
+@pytest.mark.slow
 def test_lengths_around_a_chunk_and_a_segment(device, dtype, causal):
     for n in (1, 8, 15, 17, 63, 65, 511, 513, 800):
         check(*inputs(device, n, d=16, dtype=dtype), causal)
@@ -113,6 +114,7 @@ def test_with_heads_enough_to_fill_the_gpu_each_tensor_moves_once():
 
 @settings(max_examples=40, deadline=None, derandomize=True, database=None)
 @given(st.integers(1, 260), st.integers(1, 260), st.booleans(), st.booleans(), st.data())
+@pytest.mark.slow
 def test_random_cases_by_pointers_and_by_descriptors(queries, keys, causal, tma, data):
     tensors = drawn(data, (1, 2, queries, 12), *[(1, 1, keys, 12)] * 2, dtype=torch.float32)
     with interpreting_as(tma=tma):
@@ -121,6 +123,7 @@ def test_random_cases_by_pointers_and_by_descriptors(queries, keys, causal, tma,
 
 @pytest.mark.parametrize("gpu", ["T4", "RTX 4090", "H100"])
 @pytest.mark.parametrize("d, dtype", [(128, torch.float16), (256, torch.float32)])
+@pytest.mark.slow
 def test_the_tiles_compile_and_fit(gpu, d, dtype):
     call = partial(kernels.linear_attention, *inputs("meta", 8192, d=d, dtype=dtype), causal=True)
     summarise, apply = compiled_for(gpu, call)

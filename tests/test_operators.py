@@ -74,6 +74,7 @@ def block(q, k, v, lengths=None):
 
 
 @pytest.mark.parametrize("ragged", [False, True])
+@pytest.mark.slow
 def test_one_graph_trains_at_several_lengths(device, compiled, ragged):
     fn = compiled(block)
     for n in (9, 12, 15):  # the second makes the length symbolic

@@ -171,6 +171,7 @@ def test_tracing_leaves_triton_and_the_callers_names_as_they_were():
     assert resources([partial(copy, torch.zeros(64), 64)], models.gpu("H100"))[0].registers > 0
 
 
+@pytest.mark.slow
 def test_importing_touches_no_gpu_and_patches_nothing():
     program = """
 import torch, triton

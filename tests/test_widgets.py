@@ -124,6 +124,7 @@ def test_the_button_times_on_the_gpu_at_hand(lesson_attention):
 
 
 @pytest.mark.parametrize("gpu", ["T4", "RTX 4090", "H100"])
+@pytest.mark.slow
 def test_default_tiles_fit(gpu):
     def meta(*shape):
         return torch.empty(shape, device="meta", dtype=torch.float16)

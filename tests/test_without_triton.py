@@ -1,6 +1,7 @@
 """As on macOS or Windows, with no Triton and no NVRTC; and with a Triton that has changed."""
 
 import os
+import re
 import subprocess
 import sys
 from importlib.metadata import requires
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
+from tutorlib import doctor
 from tutorlib.course import runner
 
 LESSONS = runner.lessons(Path(__file__).parents[1] / "notebooks")
@@ -42,6 +44,11 @@ def test_pip_does_not_ask_for_them_there(platform):
 @pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
 def test_a_lesson_that_needs_triton_says_so_in_its_first_cell(path):
     assert ("needs Triton" in runner.read(path).cells[0].source) == needs_triton(path)
+
+
+def test_the_commands_name_the_lessons_that_need_none():
+    named = re.findall(r"\d\d", doctor.WITHOUT_TRITON)
+    assert named == [path.stem[:2] for path in LESSONS if not needs_triton(path)]
 
 
 @pytest.mark.slow

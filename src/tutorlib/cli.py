@@ -37,7 +37,7 @@ def _lab(args: argparse.Namespace) -> int:
     outcome = workspace.prepare(folder, workspace.material())
     print("\n".join(workspace.summary(outcome, folder)), flush=True)
     if importlib.util.find_spec("triton") is None:
-        print("Triton is not installed, so only lessons 01, 03, 04 and 14 will run.", flush=True)
+        print(doctor.WITHOUT_TRITON, flush=True)
     if args.copy_only:
         return 0
     first = runner.lessons(workspace.material() / "notebooks")[0].name

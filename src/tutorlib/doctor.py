@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+WITHOUT_TRITON = "Without Triton, only lessons 01, 03, 04 and 14 run."
 REINSTALL = "Install the tested versions afresh: in a clone, delete .venv and run `make lab`."
 
 
@@ -113,7 +114,7 @@ def triton_version() -> Finding:
     try:
         triton = require_triton().triton
     except TritonUnavailable as error:
-        return Finding("problem", str(error), "Lessons 01, 03, 04 and 14 use no Triton.")
+        return Finding("problem", str(error), WITHOUT_TRITON)
     if os.environ.get("TRITON_INTERPRET", "0") != "0":
         remedy = "Unset it: tutorlib chooses the interpreter launch by launch."
         return Finding("problem", "TRITON_INTERPRET is set", remedy)

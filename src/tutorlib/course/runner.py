@@ -73,7 +73,9 @@ def run(path: Path, *, mode: str = "", recording: str = "") -> Run:
     notebook = read(path)
     # With no folders to search, "python3" is ipykernel under sys.executable.
     manager = AsyncKernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
-    client = NotebookClient(notebook, manager, timeout=900, record_timing=False)
+    client = NotebookClient(
+        notebook, manager, timeout=900, record_timing=False, store_widget_state=False
+    )
     with tempfile.TemporaryDirectory() as folder:
         if sys.platform != "win32":  # no ports for runs to race over
             manager.transport, manager.ip = "ipc", f"{folder}/kernel"

@@ -94,7 +94,7 @@ def locate(choice: str | Path, lesson: str) -> Path:
 def _require_text(**named: Any) -> None:
     for name, text in named.items():
         if not (isinstance(text, str) and text.isprintable() and len(text) <= _LONGEST_NAME):
-            raise ValueError(f"{name} must be one line of at most {_LONGEST_NAME} characters")
+            raise ValueError(f"{name} must be one line of plain text, {_LONGEST_NAME} long at most")
 
 
 def gpu_from(fields: dict[str, Any]) -> GPU:
