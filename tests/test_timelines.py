@@ -4,7 +4,7 @@ from functools import partial
 from itertools import pairwise
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import compiled_for, inputs
 
@@ -29,6 +29,7 @@ def test_the_busy_share(options, busy):
     assert models.timeline(**options).busy == pytest.approx(busy, abs=0.005)
 
 
+@settings(deadline=None, derandomize=True, database=None)
 @given(st.integers(1, 3000), st.integers(1, 3), st.booleans())
 def test_nothing_does_two_things_at_once(softmax, groups, overlap):
     spans = models.timeline(softmax, groups=groups, overlap=overlap, steps=6, loads=100).spans

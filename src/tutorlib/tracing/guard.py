@@ -52,11 +52,14 @@ def _is_theirs(frame: FrameType) -> bool:
 
 
 def _may_interrupt(frame: FrameType | None, owner: FrameType) -> bool:
-    """Not while a context manager patches or restores something, nor halfway through an import."""
+    """Not while a context manager patches or restores something, nor halfway through an import.
+
+    Nor in a weak reference's callback, where Python would print the exception and go on.
+    """
     while frame is not None and frame is not owner:
         if _is_theirs(frame):
             return True
-        if _module(frame).split(".")[0] in ("contextlib", "importlib"):
+        if _module(frame).split(".")[0] in ("contextlib", "importlib", "weakref", "_weakrefset"):
             return False
         frame = frame.f_back
     return frame is owner
