@@ -7,6 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
+
+pytest.importorskip("playwright")
+
 from jupyter_driver import QUIET, find_chromium
 from playwright.sync_api import expect, sync_playwright
 
