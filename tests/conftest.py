@@ -42,3 +42,4 @@ def fresh_state():
     torch.manual_seed(0)
     yield
     routing._for_good.close()  # undo tutorlib.start
+    torch.cuda.empty_cache()  # or each parallel worker would keep its largest test's memory
