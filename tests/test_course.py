@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import nbformat
@@ -153,6 +154,19 @@ def test_requiring_a_gpu_fails_without_one():
     command = [sys.executable, "-m", "pytest", "--require-gpu", "--collect-only", "tests"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode and "No GPU is in use" in done.stderr
+
+
+def test_a_stale_recording_from_another_shipped_gpu_is_a_problem(tmp_path, monkeypatch):
+    name = f"{LESSONS[0].stem}.json"
+    whole = recording.load(SHIPPED / name)
+    for folder in ("shipped/h100", "theirs/h100"):
+        recording.save(whole, tmp_path / folder / name)
+    recording.save(replace(whole, entries=whole.entries[1:]), tmp_path / "shipped/h200" / name)
+    (tmp_path / "shipped/t4").mkdir()  # another GPU need not have every lesson
+    monkeypatch.setattr(recording, "SHIPPED", tmp_path / "shipped")
+    elsewhere = list(release.problems(LESSONS[:1], tmp_path / "theirs/h100"))
+    *same, last = release.problems(LESSONS[:1], tmp_path / "shipped/h100")
+    assert same == elsewhere and "on the H200, the recording is stale" in last
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "kill"])

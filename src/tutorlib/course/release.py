@@ -48,7 +48,9 @@ def problems(paths: Sequence[Path], folder: Path) -> Iterator[str]:
             yield f"{path.name}: {reason}"
     for path, reason in stale(paths, folder).items():
         yield f"{path.name}: {reason}"
-    for other in sorted(recording.SHIPPED.iterdir()) if folder.parent == recording.SHIPPED else []:
+    if folder.parent != recording.SHIPPED:
+        return
+    for other in sorted(set(recording.SHIPPED.iterdir()) - {folder}):
         recorded = [path for path in paths if (other / f"{path.stem}.json").exists()]
-        for path, reason in stale(recorded if other != folder else [], other).items():
+        for path, reason in stale(recorded, other).items():
             yield f"{path.name}: on the {other.name.upper()}, {reason}"
