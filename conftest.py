@@ -35,6 +35,11 @@ def pytest_configure(config):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs an NVIDIA GPU")
+    if item.get_closest_marker("browser") and not os.environ.get("CI"):
+        from jupyter_driver import find_chromium  # which needs Playwright
+
+        if not find_chromium():
+            pytest.skip("needs Chromium")
 
 
 @pytest.hookimpl(wrapper=True)

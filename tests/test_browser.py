@@ -1,4 +1,3 @@
-import os
 import re
 
 import pytest
@@ -11,13 +10,7 @@ from playwright.sync_api import expect
 from tutorlib import widgets
 from tutorlib.course import runner
 
-pytestmark = [
-    pytest.mark.browser,
-    pytest.mark.slow,
-    pytest.mark.skipif(
-        not driver.find_chromium() and not os.environ.get("CI"), reason="needs Chromium"
-    ),
-]
+pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
 
 def widgets_in(path):

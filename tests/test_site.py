@@ -1,6 +1,5 @@
 """`make site`, read in a browser with no network."""
 
-import os
 import re
 import subprocess
 import sys
@@ -31,7 +30,6 @@ def test_the_glossary_is_in_order_and_each_term_is_in_the_lesson_that_it_names()
 
 @pytest.mark.slow
 @pytest.mark.browser
-@pytest.mark.skipif(not find_chromium() and not os.environ.get("CI"), reason="needs Chromium")
 def test_the_site_has_formulas_widget_pictures_a_glossary_and_search(tmp_path):
     command = [sys.executable, "-m", "sphinx", "-q", "-W", "-c", "site", "-d", tmp_path / "trees"]
     subprocess.run([*command, ".", tmp_path / "site"], cwd=ROOT, check=True)
