@@ -12,12 +12,18 @@ def device(request):
     return request.param
 
 
+@pytest.fixture
+def on_hopper():
+    if not hopper.runs_on(current_gpu()):
+        pytest.skip("needs a Hopper GPU, and a Triton on which the fast paths were run")
+
+
 @pytest.fixture(params=["portable", "fast"])
 def either_path(request, monkeypatch):
     """Hopper's fast paths are never taken, or taken for all that they can compute."""
     fast = request.param == "fast"
-    if fast and not hopper.runs_on(current_gpu()):
-        pytest.skip("needs a Hopper GPU, and a Triton on which the fast paths were run")
+    if fast:
+        request.getfixturevalue("on_hopper")
     for rule in ("attention_pays", "linear_pays"):
         monkeypatch.setattr(hopper, rule, lambda *_: fast)
 

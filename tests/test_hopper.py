@@ -24,7 +24,6 @@ from tutorlib import kernels, models, start, trace
 from tutorlib.kernels import hopper
 from tutorlib.kernels.hopper import Plan
 from tutorlib.measure import journal
-from tutorlib.measure.device import current_gpu
 from tutorlib.tracing import routing
 from tutorlib.tracing.resources import planned_launches, resources_of
 
@@ -126,11 +125,9 @@ def test_it_compiles_for_hopper_and_spills_nothing(kernel, d, causal):
 
 
 @pytest.fixture
-def three_sms(monkeypatch):
+def three_sms(on_hopper, monkeypatch):
     """So that every block has many jobs, and the rings go round."""
     target = routing.target_for(torch.empty(0, device="cuda"))
-    if not hopper.runs_on(current_gpu()):
-        pytest.skip("needs a Hopper GPU, and a Triton on which the fast paths were run")
     monkeypatch.setattr(routing, "_cuda_target", lambda _: replace(target, sms=3))
 
 
@@ -164,7 +161,7 @@ def test_nothing_is_written_beside_a_narrow_head_or_read_past_it(three_sms, kern
 @pytest.mark.gpu
 def test_a_trace_sees_the_portable_kernel(three_sms):
     q, k, v = (laid_out("contiguous", 1, 4, 128, 64, device="cuda") for _ in range(3))
-    assert hopper.attention_pays(q, False)
+    assert hopper.attention_pays(q, False, hopper.choose_plan(q, False))
     run = trace(kernels.attention, q, k, v)
     assert run.bytes_stored == q.nbytes
     assert_close(run.result, attention_reference(q, k, v))

@@ -95,11 +95,7 @@ def choose_tile(cols: int) -> dict[str, Any]:
     """A long row gets a block so large that few fit on an SM. Then L2 holds the rows in flight."""
     tile = row_tile(cols, WIDEST_RESIDENT_ROW)
     if not tile["RESIDENT"]:
-        tile |= (
-            {"BLOCK": 16_384, "num_warps": 16}
-            if cols <= 65_536
-            else {"BLOCK": 32_768, "num_warps": 16}
-        )
+        tile |= {"BLOCK": 16_384 if cols <= 65_536 else 32_768, "num_warps": 16}
     return tile
 
 

@@ -155,10 +155,12 @@ def launch_forward(
     q, scale_log2 = with_positive_scale(q, scale)
     out = q.new_empty(q.shape)
     plain = lengths is block_m is block_n is None and hopper.can_mask(queries, keys, causal)
-    if plain and hopper.accepts(q, k, v, out) and hopper.attention_pays(q, causal):
-        with running_on(q):
-            hopper.ATTENTION(q, k, v, out, lse, causal, scale_log2, hopper.choose_plan(q, causal))
-        return out
+    if plain and hopper.accepts(q, k, v, out):
+        plan = hopper.choose_plan(q, causal)
+        if hopper.attention_pays(q, causal, plan):
+            with running_on(q):
+                hopper.ATTENTION(q, k, v, out, lse, causal, scale_log2, plan)
+            return out
 
     block_d = row_width(q)
     default = choose_tile(block_d, q.element_size(), target_for(q))

@@ -52,7 +52,7 @@ def by_pointers(x: torch.Tensor) -> Tiled:
 
 def tiled(x: torch.Tensor, rows: int, cols: int) -> Tiled:
     """`x` as a kernel argument for `load_tile` and `store_tile`, in tiles of (rows, cols)."""
-    if target_for(x).tma and _has_aligned_rows(x) and max(x.shape) < 2**31:
+    if target_for(x).tma and describable(x):
         return TensorDescriptor.from_tensor(x, [1] * (x.ndim - 2) + [rows, cols])
     return by_pointers(x)
 

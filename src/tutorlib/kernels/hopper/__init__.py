@@ -66,9 +66,9 @@ def shares(q: torch.Tensor, causal: bool, plan: Plan) -> int:
     return triton.cdiv(jobs, 2) if causal else jobs
 
 
-def attention_pays(q: torch.Tensor, causal: bool) -> bool:
+def attention_pays(q: torch.Tensor, causal: bool, plan: Plan) -> bool:
     """The portable kernel has smaller tiles, so it wins while these would be idle or half empty."""
-    busy = shares(q, causal, choose_plan(q, causal)) >= 0.75 * target_for(q).sms
+    busy = shares(q, causal, plan) >= 0.75 * target_for(q).sms
     return busy and q.shape[2] >= 2 * CONSUMER_ROWS and q.shape[3] > 32
 
 
