@@ -162,6 +162,13 @@ def test_bad_arguments_are_named():
 
 
 @pytest.mark.gpu
+def test_the_reference_runs_once_for_the_trace_and_the_gpu():
+    calls = []
+    found = tutorlib.report(double, torch.randn(999), reference=lambda x: calls.append(x) or 2 * x)
+    assert found.message.count("It agrees with") == 2 and len(calls) == 1, found.message
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("place", ["cpu", "cuda"])
 def test_on_a_gpu_a_small_case_is_traced_and_timed(place):
     found = tutorlib.report(double, torch.randn(999, device=place), reference=lambda x: 2 * x)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -22,24 +23,30 @@ class Agreement:
     against: str
 
 
-def _expected(reference: Callable[..., Any], inputs: Sequence[Any]) -> tuple[Any, str]:
-    try:
-        return reference(*mapped(copies(inputs), widened)), "the reference in float64"
-    except RuntimeError:  # it may hold weights of its own, which are not float64
-        return reference(*copies(inputs)), "the reference, which would not run in float64"
+@dataclass(frozen=True)
+class Reference:
+    """The caller's function and its inputs. It runs when first needed, and only once."""
+
+    fn: Callable[..., Any]
+    inputs: Sequence[Any]
+
+    @cached_property
+    def expected(self) -> tuple[Any, str]:
+        try:
+            return self.fn(*mapped(copies(self.inputs), widened)), "the reference in float64"
+        except RuntimeError:  # it may hold weights of its own, which are not float64
+            return self.fn(*copies(self.inputs)), "the reference, which would not run in float64"
 
 
-def agreement(
-    result: Any, reference: Callable[..., Any], inputs: Sequence[Any], *, at_least: float = 0.0
-) -> Agreement:
+def agreement(result: Any, reference: Reference, *, at_least: float = 0.0) -> Agreement:
     """Compare within the tolerance of the least precise tensor involved, or `at_least`."""
-    expected, against = _expected(reference, inputs)
+    expected, against = reference.expected
     ours, theirs = list(tensors_in(result)), list(tensors_in(expected))
     shapes = [[tuple(x.shape) for x in tensors] for tensors in (ours, theirs)]
     if not ours or shapes[0] != shapes[1]:
         seen = f"It returns tensors of shapes {shapes[0]}, and the reference {shapes[1]}."
         return Agreement(torch.inf, Finding(None, seen), against)
-    dtypes = [x.dtype for x in (*ours, *tensors_in(list(inputs)))]
+    dtypes = [x.dtype for x in (*ours, *tensors_in(list(reference.inputs)))]
     tolerance = max(at_least, 1e-12, *(TOLERANCE.get(dtype, 0.0) for dtype in dtypes))
     error, fault = 0.0, None
     for index, (got, wanted) in enumerate(zip(ours, theirs, strict=True)):

@@ -9,7 +9,7 @@ import torch
 
 from tutorlib import models
 from tutorlib.analysis import faults, waste
-from tutorlib.analysis.agreement import agreement
+from tutorlib.analysis.agreement import Reference, agreement
 from tutorlib.analysis.copies import copies
 from tutorlib.analysis.findings import Finding, shape_text
 from tutorlib.analysis.placement import Placement, place
@@ -96,10 +96,11 @@ def report(
         raise TypeError("reference must be a function of the same inputs, and not its result.")
     live, tensors = live_gpu(), list(tensors_in(list(inputs)))
     found = Report(live or models.gpu("H100"))
+    right = Reference(reference, inputs) if reference else None
     hollow = any(x.is_meta for x in tensors)
     with torch.no_grad():
         small = not hollow and sum(x.numel() for x in tensors) <= _MOST_INPUT
-        trace = _traced(found, fn, inputs, reference) if small else None
+        trace = _traced(found, fn, inputs, right) if small else None
         if trace is None:
             if not found.faults and (hollow or not live):
                 found.faults.append(Finding(None, _smaller_case(tensors)))
@@ -110,7 +111,7 @@ def report(
         if not live:
             found.notes.append("Not timed: no GPU is in use.")
         elif not found.faults:
-            _time(found, fn, inputs, reference, trace)
+            _time(found, fn, inputs, right, trace)
     return found
 
 
@@ -147,7 +148,7 @@ def _traced(
     found: Report,
     fn: Callable[..., Any],
     inputs: Sequence[Any],
-    reference: Callable[..., Any] | None,
+    reference: Reference | None,
 ) -> Trace | None:
     """Fill in what a trace shows. With no trace, there is a fault unless size was the trouble."""
     given = copies(inputs)
@@ -170,7 +171,7 @@ def _traced(
     found.uses = usages(trace, list(tensors_in(given)))
     found.faults += filter(None, [faults.race(found.uses)])
     if reference:
-        _compare(found, trace.result, reference, inputs, "interpreted")
+        _compare(found, trace.result, reference, "interpreted")
     found.costs += waste.worth_mending(found.uses, sum(w.dot_flops for _, w in trace.launches))
     if watched.operators:
         names = ", ".join(dict.fromkeys(watched.operators))
@@ -181,14 +182,9 @@ def _traced(
 
 
 def _compare(
-    found: Report,
-    result: Any,
-    reference: Callable[..., Any],
-    inputs: Sequence[Any],
-    how: str,
-    at_least: float = 0.0,
+    found: Report, result: Any, reference: Reference, how: str, at_least: float = 0.0
 ) -> None:
-    outcome = agreement(result, reference, inputs, at_least=at_least)
+    outcome = agreement(result, reference, at_least=at_least)
     found.agrees, found.error = not outcome.fault, outcome.error
     off = f"off by {outcome.error:.2g} of the largest value" if outcome.error else "exact"
     verb = "differs from" if outcome.fault else "agrees with"
@@ -227,7 +223,7 @@ def _time(
     found: Report,
     fn: Callable[..., Any],
     inputs: Sequence[Any],
-    reference: Callable[..., Any] | None,
+    reference: Reference | None,
     trace: Trace | None,
 ) -> None:
     ptx = "".join(used.ptx for used in found.resources.values())
@@ -244,7 +240,7 @@ def _time(
         if reference:
             result, allowed = fn(*on_gpu), TF32_TOLERANCE * (".tf32" in ptx)
             how = f"run on {found.gpu.name}" + ", with TF32" * bool(allowed)
-            _compare(found, result, reference, inputs, how, allowed)
+            _compare(found, result, reference, how, allowed)
         if not found.faults:
             seconds = time_calls([partial(fn, *on_gpu)])[0]
             found.placement = place(seconds, nbytes, work, ptx, found.gpu)
