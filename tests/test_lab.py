@@ -51,8 +51,10 @@ def test_a_replay_follows_the_recorded_card_and_says_so(lab):
     table = views.table({"row": {"rate [B/s]": 4e6 / first, "count": 3}})
     assert table.text.splitlines()[1:] == [
         "row | 2\xa0GB/s | 3",
-        "rate: recorded on T4 · count: modelled",
+        "“rate”: recorded on T4 · “count”: modelled",
     ]
+    wide = views.table({"row": {"a": first, "b, by rule": 1, "c": second, "d": first}})
+    assert wide.text.endswith("\n“b, by rule”: modelled · other figures: recorded on T4")
 
 
 def test_other_arguments_or_cache_state_get_no_recorded_time(lab, shown):

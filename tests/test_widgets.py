@@ -106,7 +106,8 @@ def test_the_button_replaces_modelled_figures_with_the_compilers(lesson_attentio
     panel = widgets.attention_explorer(tutorlib.start("any", recording="H100"), lesson_attention)
     assert "compiled for" not in move(panel, gpu="L4")
     panel.button.click()
-    assert "registers, spilled: compiled for L4" in move(panel) and not panel.button.disabled
+    footnote = "“requested”, “blocks an SM”, “occupancy”: modelled · other figures: compiled for L4"
+    assert footnote in move(panel) and not panel.button.disabled
 
 
 def test_the_explorer_refuses_a_wrong_kernel(lesson_attention):
@@ -120,7 +121,7 @@ def test_the_button_times_on_the_gpu_at_hand(lesson_attention):
     panel = widgets.attention_explorer(tutorlib.start("any"), lesson_attention)
     assert "Press Measure" in move(panel, block_n=32)
     panel.button.click()
-    assert "time: measured here" in move(panel)
+    assert "“time”: measured here" in move(panel)
 
 
 @pytest.mark.parametrize("gpu", ["T4", "RTX 4090", "H100"])

@@ -134,7 +134,10 @@ def unstored(run: Run) -> Finding | None:
         seen += " All of them should be zero, and a kernel must write its zeros too."
     elif not missing[kept].any():
         cause = "the edge is not covered"
-        seen += " They lie at the far edge. Check the grid, each program's offsets, and the masks."
+        seen += (
+            " They lie at the far edge. Check the grid, each program's offsets, and the masks. "
+            "Either every tile has a program of its own, or each program loops over several."
+        )
     elif missing.ndim == 2 and (missing.all(1) == missing.any(1)).all():
         seen += " They are whole rows. Does every tile of rows get to some program?"
     key = {FINE: "stored", WORSE: "never stored"}

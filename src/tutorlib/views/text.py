@@ -44,6 +44,18 @@ def quantity(value: float, unit: str = "", source: str = "computed") -> str:
     return text if getattr(value, "missing", False) else f"{text} ({provenance([value], source)})"
 
 
+def _footnote(origins: Mapping[str, list[str]]) -> str:
+    """Where each column came from. The largest group goes unnamed, if it is a long one."""
+    if len(origins) < 2:
+        return "".join(origins)
+    names = {origin: ", ".join(f"“{c}”" for c in columns) for origin, columns in origins.items()}
+    commonest = max(reversed(list(origins)), key=lambda origin: len(origins[origin]))
+    if len(origins[commonest]) > 2:
+        del names[commonest]
+        names[commonest] = "other figures"
+    return " · ".join(f"{columns}: {origin}" for origin, columns in names.items())
+
+
 def table(rows: Mapping[Any, Mapping[str, Any]], title: str = "", source: str = "modelled") -> View:
     """One row for each key. A column named "time [s]" is shown in a fitting multiple of seconds.
 
@@ -59,8 +71,7 @@ def table(rows: Mapping[Any, Mapping[str, Any]], title: str = "", source: str = 
         numbers = [v for row in rows.values() if isinstance(v := row.get(column), int | float)]
         if numbers:
             origins.setdefault(provenance(numbers, source), []).append(split_unit(column)[0])
-    several, comma = len(origins) > 1, "; " if "," in "".join(columns) else ", "
-    footnote = " · ".join(f"{comma.join(c)}: {o}" if several else o for o, c in origins.items())
+    footnote = _footnote(origins)
 
     def side(column: str) -> str:
         cells = [row[column] for row in rows.values() if column in row]

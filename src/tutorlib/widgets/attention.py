@@ -111,7 +111,7 @@ def chunks(gpu: GPU, shape: tuple[int, ...], times: Mapping[int, float]) -> Pane
             "time [s]": times[chunk],
             "a step [s]": times[chunk] / (n // chunk),
         }
-        yield views.table({f"chunk {chunk}": row}, f"{batch * heads} × {n} × {d}")
+        yield views.table({f"chunk {chunk}": row}, f"{batch * heads} heads, n = {n:,}, d = {d}")
         series = {"time": times, "moving the bytes": dict.fromkeys(times, nbytes / roof.bandwidth)}
         title, marks = "Time against the size of a chunk", {"your choice": chunk}
         yield views.lines(series, title, "tokens in a chunk", "time [s]", marks=marks)

@@ -230,7 +230,7 @@ def attention_explorer(lab: Meter, attention: Callable[..., Any]) -> Panel:
     heads, n, d = 16, 4096, 128
     traffic = partial(models.attention_traffic, n, n, d, causal=True, heads=heads)
     problem = Problem(
-        name=f"{heads} × {n} × {d}",
+        name=f"{heads} heads, n = {n:,}",
         shapes=[(1, heads, n, d)] * 3,
         traced_shapes=[(1, 1, 512, 16)] * 3,
         flops=2 * heads * n * n * d,
