@@ -17,8 +17,8 @@ import tutorlib
 from tutorlib import kernels, models
 from tutorlib.exercises import catalog, speed
 from tutorlib.kernels.tiled_transpose import transpose_kernel
-from tutorlib.tracing.guard import their_line
-from tutorlib.tracing.watching import watch
+from tutorlib.tracing.guard import TimeUp, their_line
+from tutorlib.tracing.watching import STALL, watch
 
 
 @pytest.fixture(autouse=True)
@@ -243,6 +243,40 @@ def test_wherever_the_time_runs_out_the_line_is_the_learners():
     for _ in range(100):
         watched = watch(cubic_with(spinning), [torch.ones(9)], seconds=0.015, strict=True)
         assert their_line(watched.error).startswith(("In spinning", "In launch"))
+
+
+@triton.jit
+def dawdling(x, out, n):
+    for _ in range(n):
+        tl.store(out, tl.load(x))
+        time.sleep(0.02)
+
+
+@pytest.mark.slow
+def test_on_a_slow_machine_one_long_program_may_overrun_for_its_steps():
+    rounds = 100
+    assert rounds * 0.02 > STALL
+
+    def error_with(steps):
+        inputs = [torch.ones(rounds)]
+        return watch(cubic_with(dawdling), inputs, seconds=0.01, strict=True, steps=steps).error
+
+    assert error_with(steps=3 * rounds) is None
+    assert isinstance(error_with(steps=rounds // 10), TimeUp)
+
+
+@triton.jit
+def stuck(x, out, n):
+    tl.load(x)
+    while n > 0:
+        n += 0
+
+
+@pytest.mark.slow
+def test_a_program_that_stopped_making_accesses_gets_no_more_time():
+    start = time.thread_time()
+    watched = watch(cubic_with(stuck), [torch.ones(9)], seconds=2.0, strict=True, steps=4000)
+    assert isinstance(watched.error, TimeUp) and time.thread_time() - start < 2.0 + STALL / 3
 
 
 def test_an_endless_layout_is_stopped():

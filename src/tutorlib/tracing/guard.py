@@ -70,7 +70,8 @@ def time_limit(seconds: float, unless: Callable[[], bool] = lambda: False) -> It
     """Raise `TimeUp` after this much CPU time, so that a busy machine changes no outcome.
 
     Code that sleeps is stopped by the clock instead. Only the main thread can be stopped, and
-    nothing on Windows. The code may go on for as long as `unless()` is true.
+    nothing on Windows. The code may go on for as long as `unless()` is true, which is asked
+    every 20 ms from the start.
     """
     if threading.current_thread() is not threading.main_thread() or sys.platform == "win32":
         yield
@@ -81,7 +82,7 @@ def time_limit(seconds: float, unless: Callable[[], bool] = lambda: False) -> It
     def tick(_: int, frame: FrameType | None) -> None:
         passed, used = time.monotonic() - started, time.thread_time() - had_used
         asleep = passed > seconds and used < passed / 10
-        overdue = (used > seconds or asleep) and not unless()
+        overdue = not unless() and (used > seconds or asleep)
         if overdue and frame is not owner and _may_interrupt(frame, owner):
             raise TimeUp(f"Stopped after {seconds:g} s.")
 

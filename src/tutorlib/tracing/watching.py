@@ -16,7 +16,7 @@ from tutorlib.tracing.launches import Launch, Work, adapter
 from tutorlib.tracing.routing import INTERPRETER, taking_launches
 from tutorlib.tracing.tracer import Trace
 
-STALL = 1.5  # seconds in one program, after which it is taken never to end
+STALL = 1.5  # seconds with nothing finished, after which late code is taken never to end
 _LONGEST_OVERRUN = 10.0
 _ALLOCATORS = ("empty", "zeros", "ones", "full", "scalar_tensor")
 _HARMLESS = ("zero_", "fill_.Scalar", "_unsafe_view")
@@ -88,13 +88,14 @@ def watch(
 ) -> Watched:
     """Trace `fn(*inputs)` for at most `seconds`. With `strict`, PyTorch may compute nothing.
 
-    So that a slow machine fails nobody, it may overrun while it keeps starting programs, and has
-    run fewer than `steps` programs and accesses.
+    So that a slow machine fails nobody, it may overrun while it keeps finishing programs or
+    making accesses, until those add up to `steps`.
     """
     launches: list[tuple[Launch, Work]] = []
     operators = _Operators(strict)
     started = time.monotonic()
     last_call = started + _LONGEST_OVERRUN
+    seen, seen_at = 0, started
 
     def programs(launch: Launch) -> Iterator[int]:
         nonlocal started
@@ -111,9 +112,12 @@ def watch(
             operators.paused = False
 
     def progressing() -> bool:
+        nonlocal seen, seen_at
         done = sum(work.finished + len(work.accesses) for _, work in launches)
         now = time.monotonic()
-        return done < steps and now - started < STALL and now < last_call
+        if done > seen:
+            seen, seen_at = done, now
+        return done < steps and now - seen_at < STALL and now < last_call
 
     reading = _NoReading(operators) if strict else nullcontext()
     limit = time_limit(seconds, unless=progressing)
