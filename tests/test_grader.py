@@ -2,7 +2,6 @@
 
 import itertools
 import signal
-import subprocess
 import sys
 import time
 
@@ -307,33 +306,8 @@ def small_only(x, out, n):
 
 def test_a_kernel_that_strays_only_on_the_large_input_never_reaches_the_gpu():
     answer = cubic_with(small_only, grid=(2**24 // 512 + 1,))
-    task = catalog.find("cubic")[1]
-    said = speed.beside(answer, other_answers.cubic, task, models.gpu("H100"))
+    said = speed.beside(answer, None, catalog.find("cubic")[1], models.gpu("H100"))
     assert said.startswith("Not timed") and "outside that tensor" in said
-
-
-FIRST_REHEARSAL = """
-import os, sys
-from tutorlib import models
-from tutorlib.exercises import catalog, grader, speed
-
-def count_imports(*arguments, rehearse=speed.rehearse):
-    before = set(sys.modules)
-    rehearse(*arguments)
-    print(len(set(sys.modules) - before), flush=True)
-    os._exit(0)
-
-speed.rehearse = count_imports
-solution = grader.answer_in(grader.handout("blend").code, "blend")
-speed.beside(solution, solution, catalog.find("blend")[1], models.gpu("H100"))
-"""
-
-
-@pytest.mark.slow
-def test_pytorchs_lazy_imports_do_not_count_against_an_answer():
-    """From a cold disk they outlast the rehearsal's time limit."""
-    done = subprocess.run([sys.executable, "-c", FIRST_REHEARSAL], capture_output=True, text=True)
-    assert done.stdout.strip() == "0", done.stderr
 
 
 @pytest.mark.gpu

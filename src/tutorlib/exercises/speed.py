@@ -32,8 +32,6 @@ def beside(
 ) -> str:
     case = shapes_text(task.named(task.timed(Draw(0, "meta"))))
     try:
-        # The first trace in a process imports parts of PyTorch, off the answer's clock.
-        sample(partial(solution, *task.timed(Draw(0, "meta"))), gpu)
         rehearse(answer, task, gpu)
     except FAILURES as error:
         return f"Not timed: tracing a few of its programs for {case} failed. {described(error)}"

@@ -16,6 +16,9 @@ from tutorlib.tracing.errors import KernelRuleError, OutOfBounds, tip_for
 
 _TICK = 0.02
 _LONGEST_MESSAGE = 300
+# Never stopped: a context manager while it patches or restores something, and a weak reference's
+# callback, where Python would print the exception and go on.
+_DELICATE = {"contextlib", "weakref", "_weakrefset"}
 
 
 class TimeUp(BaseException):
@@ -51,39 +54,42 @@ def _is_theirs(frame: FrameType) -> bool:
     return module == "__main__" or not (generated or is_installed(module, file))
 
 
-def _may_interrupt(frame: FrameType | None, owner: FrameType) -> bool:
-    """Not while a context manager patches or restores something, nor halfway through an import.
-
-    Nor in a weak reference's callback, where Python would print the exception and go on.
-    """
-    while frame is not None and frame is not owner:
-        if _is_theirs(frame):
-            return True
-        if _module(frame).split(".")[0] in ("contextlib", "importlib", "weakref", "_weakrefset"):
-            return False
+def _packages_at_work(frame: FrameType | None, owner: FrameType) -> set[str] | None:
+    """The packages running inside the user's last call. None if `owner` is not on the stack."""
+    packages = set()
+    while frame is not None and frame is not owner and not _is_theirs(frame):
+        packages.add(_module(frame).split(".")[0])
         frame = frame.f_back
-    return frame is owner
+    return None if frame is None else packages
 
 
 @contextmanager
 def time_limit(seconds: float, unless: Callable[[], bool] = lambda: False) -> Iterator[None]:
     """Raise `TimeUp` after this much CPU time, so that a busy machine changes no outcome.
 
-    Code that sleeps is stopped by the clock instead. Only the main thread can be stopped, and
-    nothing on Windows. The code may go on for as long as `unless()` is true, which is asked
-    every 20 ms from the start.
+    Code that sleeps is stopped by the clock instead. Importing a library does not count, because
+    PyTorch loads parts of itself on first use, which takes seconds from a cold disk. Only the main
+    thread can be stopped, and nothing on Windows. The code may go on for as long as `unless()` is
+    true, which is asked at every tick.
     """
     if threading.current_thread() is not threading.main_thread() or sys.platform == "win32":
         yield
         return
     owner = sys._getframe(2)  # past contextlib, the frame of the `with`
-    started, had_used = time.monotonic(), time.thread_time()
+    passed, used = 0.0, 0.0
+    clock, cpu = time.monotonic(), time.thread_time()
 
     def tick(_: int, frame: FrameType | None) -> None:
-        passed, used = time.monotonic() - started, time.thread_time() - had_used
+        nonlocal passed, used, clock, cpu
+        last_clock, last_cpu = clock, cpu
+        clock, cpu = time.monotonic(), time.thread_time()
+        packages = _packages_at_work(frame, owner)
+        if packages is not None and "importlib" in packages:
+            return
+        passed, used = passed + clock - last_clock, used + cpu - last_cpu
         asleep = passed > seconds and used < passed / 10
         overdue = not unless() and (used > seconds or asleep)
-        if overdue and frame is not owner and _may_interrupt(frame, owner):
+        if overdue and frame is not owner and packages is not None and not packages & _DELICATE:
             raise TimeUp(f"Stopped after {seconds:g} s.")
 
     handler = signal.signal(signal.SIGALRM, tick)
