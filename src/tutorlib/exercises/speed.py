@@ -16,11 +16,12 @@ from tutorlib.tracing.guard import FAILURES, described, time_limit
 from tutorlib.tracing.tracer import sample
 
 _LARGEST_TILE = 2**16  # lanes: every register of an SM. Compiling more can take minutes.
+_SECONDS = 20.0  # a slow CPU takes 5 s to rehearse the solution with the longest programs
 
 
 def rehearse(answer: Callable[..., Any], task: KernelTask, gpu: GPU) -> None:
     """Trace a few programs at the timed size. A stray access on a GPU would break CUDA for good."""
-    with time_limit(5):
+    with time_limit(_SECONDS):
         launches = sample(partial(answer, *task.timed(Draw(0, "meta"))), gpu)
     for access in (access for _, work, _ in launches for access in work.accesses):
         if math.prod(access.tile) > _LARGEST_TILE:
