@@ -155,9 +155,33 @@ def test_autotuning_atomics_and_run_time_loops():
     assert (run.bytes_loaded, run.bytes_stored) == (80 + 3 * 4, 3 * 4)
 
 
+@triton.jit
+def lookalike_kernel(x_ptr, SIDE: tl.constexpr):
+    ones = tl.full((16,), 1, tl.int32)
+    tiles = ones, ones.to(tl.uint32), ones[:, None], ones[None, :], x_ptr + ones, ones + 1
+    kinds = [(str(tile.dtype), [int(size) for size in tile.shape]) for tile in tiles]
+    SEEN.append((kinds, [int(tile.handle.data.sum()) for tile in (tiles[0], tiles[-1])]))
+    tl.block_type(tl.int32, [SIDE])
+
+
+SEEN = []
+
+
+def test_tiles_that_differ_only_in_type_shape_or_value_stay_apart():
+    trace(lambda: lookalike_kernel[(1,)](torch.zeros(2), SIDE=16))
+    kinds, sums = SEEN.pop()
+    assert kinds == [
+        *(("int32", [16]), ("uint32", [16]), ("int32", [16, 1]), ("int32", [1, 16])),
+        *(("pointer<fp32>", [16]), ("int32", [16])),
+    ]
+    assert sums == [16, 32]
+    with pytest.raises((TypeError, KernelRuleError), match="constexpr"):
+        trace(lambda: lookalike_kernel[(1,)](torch.zeros(2), SIDE=16.0))
+
+
 def test_tracing_leaves_triton_and_the_callers_names_as_they_were():
     def state():
-        owners = tl, tl.core, tl.math, tl.tensor, triton.JITFunction
+        owners = tl, tl.core, tl.math, tl.tensor, tl.block_type, triton.JITFunction
         return [dict(vars(owner)) for owner in owners], set(globals())
 
     before = state()

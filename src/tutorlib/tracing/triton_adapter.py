@@ -46,7 +46,7 @@ _RELIED_ON = (
     *(_builder.create_masked_load, _builder.create_masked_store, _builder.create_atomic_rmw),
     *(_builder.create_atomic_cas, _builder.cast_impl, _builder.create_dot, _builder.binary_op),
     *(jit.JITFunction._pack_args, jit.JITCallable.parse, jit.create_function_from_signature),
-    triton.knobs.compilation.instrumentation_mode,
+    *(interpreter._get_np_dtype, triton.knobs.compilation.instrumentation_mode),
 )
 _Handle = interpreter.TensorHandle
 _LIBDEVICE_HOMES = libdevice.__name__, tl.extra.cuda.libdevice.__name__
@@ -253,6 +253,43 @@ def _language(work: Work) -> Iterator[None]:
         gpu_rules = {**_builder.codegen_fns, "min_dot_size": lambda a, b: (1, 1, 16)}
         stack.enter_context(_set(_builder, options=options, codegen_fns=gpu_rules))
         stack.enter_context(warnings.catch_warnings(action="ignore", category=RuntimeWarning))
+        stack.enter_context(_remembering_types())
+        yield
+
+
+@contextmanager
+def _remembering_types() -> Iterator[None]:
+    """Work out each type once. Triton does so at every operation, in a third of its time."""
+    new_block, new_tile = tl.block_type.__init__, tl.tensor.__init__
+    to_numpy = interpreter._get_np_dtype
+    blocks: dict[tuple[Any, ...], dict[str, Any]] = {}
+    tiles: dict[str, dict[str, Any]] = {}
+    dtypes: dict[str, np.dtype[Any]] = {}
+
+    def block(self: Any, element_ty: Any, shape: Any) -> None:
+        if set(map(type, shape)) != {int}:  # for Triton to refuse, although 16.0 == 16
+            return new_block(self, element_ty, shape)
+        if (key := (element_ty.name, *shape)) not in blocks:
+            new_block(self, element_ty, shape)
+            blocks[key] = dict(vars(self))
+        vars(self).update(blocks[key], element_ty=element_ty)
+
+    def tile(self: Any, handle: Any, type: Any) -> None:
+        if type.name not in tiles:
+            new_tile(self, handle, type)
+            tiles[type.name] = dict(vars(self))
+        vars(self).update(tiles[type.name], handle=handle, type=type, dtype=type.scalar)
+
+    def dtype(kind: Any) -> np.dtype[Any]:
+        if kind.name not in dtypes:
+            dtypes[kind.name] = to_numpy(kind)
+        return dtypes[kind.name]
+
+    with (
+        _set(tl.block_type, __init__=block),
+        _set(tl.tensor, __init__=tile),
+        _set(interpreter, _get_np_dtype=dtype),
+    ):
         yield
 
 
