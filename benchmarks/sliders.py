@@ -51,7 +51,6 @@ def main() -> None:
                 first, *later = latencies(widget)
                 label = f"{path.stem[:2]} {name.removeprefix('widgets.')}"
                 print(f"{label:32}{first:7.0f} ms{statistics.median(later):9.0f} ms", flush=True)
-            driver.close(page)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """A real JupyterLab on a copy of the notebooks, open in Chromium."""
 
+import json
 import os
 import secrets
 import shutil
@@ -9,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from playwright.sync_api import Locator, Page, sync_playwright
@@ -17,6 +19,10 @@ from tutorlib.measure import journal
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
+PREFERENCES = {
+    "apputils-extension/notification": {"fetchNews": "false"},
+    "docmanager-extension/plugin": {"autosave": False},
+}
 
 
 def find_chromium() -> str | None:
@@ -37,9 +43,10 @@ def serving(folder: Path) -> Iterator[Callable[[str], Page]]:
     command += ["--LabApp.news_url=", "--LabApp.extension_manager=readonly"]
     command += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
     command += ["--allow-root"] * (os.geteuid() == 0)
-    quiet = folder / "CONFIG/lab/user-settings/@jupyterlab/apputils-extension"
-    quiet.mkdir(parents=True)
-    (quiet / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')
+    for plugin, choices in PREFERENCES.items():
+        file = folder / f"CONFIG/lab/user-settings/@jupyterlab/{plugin}.jupyterlab-settings"
+        file.parent.mkdir(parents=True)
+        file.write_text(json.dumps(choices))
     settings = os.environ | homes | {journal.MODE: "", journal.RECORDING: "H100"}
     with (folder / "server.log").open("w") as log:
         server = subprocess.Popen(command, cwd=folder, env=settings, stdout=log, stderr=log)
@@ -48,20 +55,33 @@ def serving(folder: Path) -> Iterator[Callable[[str], Page]]:
         with sync_playwright() as playwright:
             browser = playwright.chromium.launch(executable_path=find_chromium(), args=QUIET)
 
-            def open_lesson(name: str) -> Page:
-                page = browser.new_page(viewport={"width": 1300, "height": 1100})
-                page.set_default_timeout(180_000)
-                page.goto(f"{home}/tree/notebooks/{name}.ipynb?token={token}&reset")
-                page.wait_for_function(
-                    "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
-                    "?.connectionStatus === 'connected'"
-                )
-                return page
-
-            yield open_lesson
+            page = browser.new_page(viewport={"width": 1300, "height": 1100})
+            page.set_default_timeout(180_000)
+            page.goto(f"{home}?token={token}&reset")
+            page.wait_for_function("window.jupyterapp?.restored.then(() => true)")
+            yield partial(open_lesson, page)
     finally:
         server.terminate()
         server.wait(30)
+
+
+def open_lesson(page: Page, name: str) -> Page:
+    """Open a lesson on a new kernel, in place of the one that was open, which is not saved."""
+    page.evaluate(
+        """async (path) => {
+            for (const widget of [...jupyterapp.shell.widgets('main')]) {
+                await widget.sessionContext?.shutdown();
+                widget.dispose();
+            }
+            await jupyterapp.commands.execute('docmanager:open', {path});
+        }""",
+        f"notebooks/{name}.ipynb",
+    )
+    page.wait_for_function(
+        "jupyterapp.shell.currentWidget?.sessionContext?.session?.kernel"
+        "?.connectionStatus === 'connected'"
+    )
+    return page
 
 
 def wait_for(port: int, log: Path) -> None:
@@ -134,8 +154,3 @@ def nudge(handle: Locator) -> str:
 def drawn(widget: Locator) -> list[str]:
     """All that a widget shows below its controls."""
     return [part.inner_html() for part in widget.locator(".widget-vbox > *").all()]
-
-
-def close(page: Page) -> None:
-    page.evaluate("() => jupyterapp.shell.currentWidget.sessionContext.shutdown()")
-    page.close()
