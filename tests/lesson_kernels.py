@@ -1,16 +1,10 @@
-"""`lesson_kernels.py NOTEBOOK`: replay a lesson, and compile each kernel that it runs for six GPUs.
-
-It prints JSON: one row for each kernel and GPU, with the shared memory that it needs and may have.
-"""
+"""Replay a lesson, and compile each kernel that it runs for six GPUs."""
 
 import contextlib
 import io
-import json
 import os
-import sys
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from unittest.mock import patch
 
 from IPython.core.interactiveshell import InteractiveShell
@@ -87,8 +81,9 @@ def launches_of(calls, gpu):
     return distinct.values()
 
 
-def main(path):
-    os.environ.update({journal.RECORDING: "H100", journal.MODE: ""})
+def shared_memory_in(path):
+    """Rows of kernel, GPU, bytes needed and bytes allowed. Call it in a process of its own."""
+    os.environ.update({journal.RECORDING: "H100", journal.MODE: "", "CUDA_VISIBLE_DEVICES": ""})
     adapts = any("lab.gpu.capability" in cell.source for cell in runner.read(path).cells)
     rows = []
     for gpu in GPUS:
@@ -101,8 +96,4 @@ def main(path):
             shared = adapter.compile_for(launch, gpu.capability).metadata.shared
             name = f"{launch.kernel.__name__} {variant(launch)[1]}"
             rows.append([name, gpu.name, shared, gpu.shared_per_block])
-    print(json.dumps(rows))
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    return rows

@@ -1,13 +1,11 @@
 """Every kernel that a lesson runs compiles and fits on six generations of GPU. None is needed."""
 
-import json
-import os
-import subprocess
-import sys
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import pytest
-from lesson_kernels import GPUS
+from lesson_kernels import GPUS, shared_memory_in
 
 from tutorlib.course import runner
 
@@ -16,17 +14,22 @@ LESSONS = runner.lessons(Path(__file__).parents[1] / "notebooks")
 WITH_KERNELS = [path for path in LESSONS if path.stem[:2] not in ("14", "16")]
 
 
+@pytest.fixture(scope="module")
+def forks():
+    """Makes new processes that have already done the slowest imports."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["tutorlib.lab", "tutorlib.course.runner", "torch._dynamo"])
+    return context
+
+
 def test_the_generations():
     assert [gpu.capability for gpu in GPUS] == [(7, 5), (8, 0), (8, 6), (8, 9), (9, 0), (12, 0)]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("path", WITH_KERNELS, ids=lambda path: path.stem)
-def test_a_lessons_kernels_compile_and_fit(path):
-    command = [sys.executable, Path(__file__).with_name("lesson_kernels.py"), path]
-    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
-    done = subprocess.run(command, env=hidden, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-2000:]
-    rows = json.loads(done.stdout.splitlines()[-1])
+def test_a_lessons_kernels_compile_and_fit(forks, path):
+    with ProcessPoolExecutor(1, forks) as process:
+        rows = process.submit(shared_memory_in, path).result()
     assert {gpu for _, gpu, _, _ in rows} == {gpu.name for gpu in GPUS}
     assert [row for row in rows if row[2] > row[3]] == []
