@@ -6,8 +6,8 @@ WORKERS ?= 8
 NEWEST := $(VENV)/newest-triton
 PYTEST := $(BIN)/python -m pytest
 PARALLEL := $(PYTEST) -n auto --maxprocesses $(WORKERS) --dist worksteal
-# Notebooks run one at a time, because on a GPU they would disturb each other's timings.
-LESSONS := $(PYTEST) --nbval-lax --nbval-current-env notebooks
+LESSONS := $(PYTEST) -n auto --maxprocesses $(WORKERS) --dist loadfile \
+	--nbval-lax --nbval-current-env notebooks
 ON_ANY_TRITON := $(addprefix tests/test_, $(addsuffix .py, tracing dialect fingerprint grader \
 	exercises kernel_errors transpose_matmul softmax layer_norm attention attention_gradients \
 	decode linear_attention hopper))
@@ -23,11 +23,13 @@ lab: $(READY)
 
 setup: $(READY)
 
+# pip would compile the packages on one core. A few of their files are for a later Python, and fail.
 $(READY): pyproject.toml constraints.txt
 	@test -x $(BIN)/python || $(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit( \
 		"Python 3.11 or later is needed. Name one, as in: make lab PYTHON=python3.12")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install -c constraints.txt -e '.[dev]'
+	$(BIN)/python -m pip install --no-compile -c constraints.txt -e '.[dev]'
+	$(BIN)/python -m compileall -qq -j 0 -x '/tests/' $(VENV)/lib || true
 	touch $@
 
 lint: $(READY)
@@ -57,7 +59,7 @@ test-gpu: $(READY)
 # It is one process, because compute-sanitizer crashed on pytest's parallel workers.
 memcheck: $(READY)
 	PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool memcheck --error-exitcode 1 \
-		--target-processes application-only --kernel-name 'regex=^[a-z_]+_kernel$$' \
+		--launch-timeout 0 --target-processes application-only --kernel-name 'regex=^[a-z_]+_kernel$$' \
 		$(PYTEST) --require-gpu -m gpu $(MEMCHECKED)
 
 release-check: $(READY)

@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-import time
 from collections import Counter
 from pathlib import Path
 
@@ -26,10 +25,19 @@ def pytest_configure(config):
         if os.environ.get(journal.RECORDING):
             raise pytest.UsageError(f"Unset {journal.RECORDING}, or the lessons will not run live.")
     torch.set_num_threads(1)
+    if hasattr(config, "workerinput"):
+        return  # a parallel worker inherits the rest, and so writes to the same journal
     config.stash[JOURNAL] = tempfile.TemporaryDirectory()
     config.add_cleanup(config.stash[JOURNAL].cleanup)
     os.environ[journal.MODE] = "test"
     os.environ[journal.JOURNAL] = f"{config.stash[JOURNAL].name}/journal"
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # each core already has a worker
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers(config):
+    """On a GPU, lessons run one at a time: they would disturb each other's timings."""
+    return 0 if config.getoption("nbval_lax", False) and torch.cuda.is_available() else None
 
 
 def pytest_runtest_setup(item):
@@ -42,22 +50,18 @@ def pytest_runtest_setup(item):
             pytest.skip("needs Chromium")
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_protocol(item):
-    start = time.monotonic()
-    try:
-        return (yield)
-    finally:
-        if item.path.suffix == ".ipynb":
-            SECONDS[item.path.stem] += time.monotonic() - start
+def pytest_runtest_logreport(report):
+    if (path := Path(report.fspath)).suffix == ".ipynb":
+        SECONDS[path.stem] += report.duration
 
 
 def pytest_terminal_summary(terminalreporter, config):
     """nbval hides what cells display, so say here which claims were checked and which were not."""
+    if not SECONDS or JOURNAL not in config.stash:
+        return
     claims = journal.read(Path(config.stash[JOURNAL].name) / "journal", "claim")
-    if SECONDS:
-        terminalreporter.section("lessons")
-    for lesson, seconds in SECONDS.items():
+    terminalreporter.section("lessons")
+    for lesson, seconds in sorted(SECONDS.items()):
         own = [claim for claim in claims if claim["lesson"] == lesson]
         held = sum(claim["status"] == "holds" for claim in own)
         terminalreporter.line(f"{lesson}: {seconds:.0f} s, {held} of {len(own)} claims hold")
