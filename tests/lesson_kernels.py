@@ -84,6 +84,7 @@ def launches_of(calls, gpu):
 def shared_memory_in(path):
     """Rows of kernel, GPU, bytes needed and bytes allowed. Call it in a process of its own."""
     os.environ.update({journal.RECORDING: "H100", journal.MODE: "", "CUDA_VISIBLE_DEVICES": ""})
+    os.environ["TRITON_DISABLE_LINE_INFO"] = "1"  # which only a debugger would read
     adapts = any("lab.gpu.capability" in cell.source for cell in runner.read(path).cells)
     rows = []
     for gpu in GPUS:
