@@ -15,11 +15,11 @@ from typing import Any
 
 from tutorlib.classroom.notebooks import NotebookError, read
 from tutorlib.exercises import catalog
-from tutorlib.exercises.verdict import FAILED, NOT_ATTEMPTED, PASSED
+from tutorlib.exercises.verdict import FAILED, NOT_ATTEMPTED, NOT_GRADED, PASSED
 from tutorlib.measure import journal
 
 SETUP, ANSWER = "setup", "answer:"
-NOT_GRADED = "not graded"
+_GLANCE = 0.1  # seconds
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def _read_marks(file: Path) -> dict[str, Mark]:
     for line in file.read_bytes().splitlines() if file.exists() else []:
         with contextlib.suppress(ValueError, TypeError):  # the last line may be cut short
             mark = Mark(*map(str, json.loads(line)))
-            if mark.status in (PASSED, FAILED, NOT_ATTEMPTED):
+            if mark.status in (PASSED, FAILED, NOT_ATTEMPTED, NOT_GRADED):
                 marks[mark.exercise] = mark
     return marks
 
@@ -62,6 +62,14 @@ def _stop(process: "subprocess.Popen[bytes]") -> None:
     with contextlib.suppress(ProcessLookupError):
         os.killpg(process.pid, signal.SIGKILL)  # with whatever the notebook started
     process.wait()
+
+
+def _wait(process: "subprocess.Popen[bytes]", seconds: float) -> int:
+    """In many short waits, so that a machine that was paused loses only one of them."""
+    for _ in range(round(seconds / _GLANCE) - 1):
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return process.wait(_GLANCE)
+    return process.wait(_GLANCE)
 
 
 class Grader:
@@ -123,7 +131,7 @@ class Grader:
         )
         self._running.add(process)
         try:
-            code = process.wait(self._seconds)
+            code = _wait(process, self._seconds)
             how = f"signal {-code}" if code < 0 else f"exit status {code}"
             return f"The notebook's process ended early, with {how}."
         except subprocess.TimeoutExpired:

@@ -14,7 +14,7 @@ from traitlets.config import Config
 
 import tutorlib
 from tutorlib.exercises.grader import check
-from tutorlib.exercises.verdict import FAILED, Verdict
+from tutorlib.exercises.verdict import FAILED, NOT_GRADED, Verdict
 from tutorlib.runtime.guard import FAILURES, described, time_limit
 
 _CELL_SECONDS = 5.0
@@ -70,7 +70,7 @@ def main(job_file: Path, marks_file: Path) -> None:
         # At once, as in the notebook: a later cell may use a kernel's name again.
         for name in cell["completes"]:
             verdict = _mark(name, shell.user_ns, errors[name], job["seed"])
-            detail = _why_not(verdict, setup_error) if verdict.status == FAILED else ""
+            detail = _why_not(verdict, setup_error) if verdict.status in (FAILED, NOT_GRADED) else ""
             with marks_file.open("a", encoding="utf-8") as file:
                 file.write(json.dumps([name, verdict.status, detail]) + "\n")
 

@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from tutorlib.classroom import grading, marksheet, notebooks
+from tutorlib.exercises.verdict import NOT_GRADED
 from tutorlib.measure.files import write_whole
 
 SCREEN = Path("-")
@@ -38,4 +39,4 @@ def grade(
         sys.stdout.write(marksheet.as_csv(results))
     elif csv:
         write_whole(csv, "\N{BYTE ORDER MARK}" + marksheet.as_csv(results))
-    return all(mark.status != grading.NOT_GRADED for _, marks in results for mark in marks)
+    return all(mark.status != NOT_GRADED for _, marks in results for mark in marks)

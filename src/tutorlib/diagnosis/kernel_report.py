@@ -27,6 +27,7 @@ from tutorlib.measure.device import live_gpu
 from tutorlib.measure.meter import Values, lessons_meter
 from tutorlib.measure.reading import Reading
 from tutorlib.runtime.guard import FAILURES, TimeUp, described, time_limit
+from tutorlib.runtime.interrupts import tidy_interrupts
 from tutorlib.runtime.launches import tensors_in
 from tutorlib.runtime.resources import planned_launches, resources_of
 from tutorlib.tracing.sampling import demand_of
@@ -80,7 +81,7 @@ def report(
     hollow = any(x.is_meta for x in tensors)
     can_be_timed = bool(recorded) or bool(live and not hollow)
     measured: dict[str, float] = {}
-    with torch.no_grad():
+    with tidy_interrupts(), torch.no_grad():
         small = not hollow and sum(x.numel() for x in tensors) <= _MOST_INPUT
         trace = _traced(found, case) if small else None
         if trace is None and not found.faults:

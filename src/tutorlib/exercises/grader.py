@@ -8,6 +8,7 @@ from tutorlib.exercises.handouts import answer_in, handout
 from tutorlib.exercises.kernel_tasks import KernelTask
 from tutorlib.exercises.verdict import NOT_ATTEMPTED, Verdict
 from tutorlib.measure.device import live_gpu
+from tutorlib.runtime.interrupts import tidy_interrupts
 from tutorlib.runtime.reach import same_code
 
 
@@ -30,8 +31,9 @@ def check(name: str, answer: Any, *, seed: int = 0) -> Verdict:
         raise ValueError(f"seed must be a whole number from 0 to 2**63 - 1, got {seed!r}.")
     if _is_untouched(name, answer):
         return Verdict(name, NOT_ATTEMPTED, f'{task.terms} For help: tutorlib.hint("{name}").')
-    verdict = task.grade(answer, seed)
-    if verdict.passed and isinstance(task, KernelTask) and (gpu := live_gpu()):
-        timing = speed.beside(answer, answer_in(handout(name).code, name), task, gpu)
-        return replace(verdict, detail=f"{verdict.detail}\n{timing}")
+    with tidy_interrupts():
+        verdict = task.grade(answer, seed)
+        if verdict.passed and isinstance(task, KernelTask) and (gpu := live_gpu()):
+            timing = speed.beside(answer, answer_in(handout(name).code, name), task, gpu)
+            return replace(verdict, detail=f"{verdict.detail}\n{timing}")
     return verdict

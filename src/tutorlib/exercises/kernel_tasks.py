@@ -1,7 +1,6 @@
 """Exercises whose answer launches a Triton kernel."""
 
 import inspect
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,7 +15,7 @@ from tutorlib.exercises import conduct
 from tutorlib.exercises.budgets import Rule
 from tutorlib.exercises.mistakes import Mistake, blamed
 from tutorlib.exercises.runs import Draw, Inputs, Run, shapes_text
-from tutorlib.exercises.verdict import PASSED, Verdict
+from tutorlib.exercises.verdict import NOT_GRADED, PASSED, Verdict
 from tutorlib.runtime.guard import TimeUp
 from tutorlib.tracing.tracer import require_launcher
 from tutorlib.tracing.watching import watch
@@ -25,6 +24,10 @@ SECONDS = 3.5  # of CPU time, for all the inputs together
 _STEPS = 4000  # programs and accesses on one input: more than any admitted tile takes
 # Of the largest value. It admits a rounding to fp16 on the way, and no mistake of the lessons.
 _TOLERANCE = {torch.float32: 1e-3, torch.float16: 2e-3}
+
+
+class _CutShort(Exception):
+    """Time ran out before anything was known to be wrong."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,10 @@ class KernelTask:
         except TypeError as error:
             return Verdict.failing(self.name, Finding(None, str(error)))
         runs: list[Run] = []
-        finding = self._run(answer, seed, runs) or self._judge(runs)
+        try:
+            finding = self._run(answer, seed, runs) or self._judge(runs)
+        except _CutShort as why:
+            return Verdict(self.name, NOT_GRADED, str(why))
         if finding:
             return Verdict.failing(self.name, finding)
         last = runs[-1]
@@ -77,10 +83,15 @@ class KernelTask:
         """Fill `runs`, unless the answer breaks down on one of the inputs."""
         left = SECONDS
         for label, inputs in self.cases(Draw(seed)).items():
-            named, wide, start = self.named(inputs), tuple(map(widened, inputs)), time.thread_time()
+            named, wide = self.named(inputs), tuple(map(widened, inputs))
             watched = watch(answer, inputs, seconds=left, strict=True, steps=_STEPS)
-            left -= time.thread_time() - start
+            left -= watched.seconds
             run, error = Run(label, named, wide, self.reference, watched.trace), watched.error
+            if watched.cut_short:
+                raise _CutShort(
+                    f"It was still at work on {run} after {watched.seconds:.0f} s of CPU time, "
+                    "with no fault so far. This machine may be too slow, or its tiles far too large."
+                )
             if isinstance(error, TimeUp):
                 error.args = (f"Stopped after {SECONDS:g} s.",)
             finding = conduct.borrowed(run)

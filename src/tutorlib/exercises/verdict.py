@@ -5,7 +5,7 @@ from typing import Any
 
 from tutorlib.diagnosis.findings import Finding, Map
 
-PASSED, FAILED, NOT_ATTEMPTED = "passed", "failed", "not attempted"
+PASSED, FAILED, NOT_ATTEMPTED, NOT_GRADED = "passed", "failed", "not attempted", "not graded"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,7 +39,7 @@ class Verdict:
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
         from tutorlib.views import maps, text
 
-        status = {PASSED: "holds", FAILED: "false", NOT_ATTEMPTED: "skipped"}[self.status]
+        status = {PASSED: "holds", FAILED: "false"}.get(self.status, "skipped")
         parts = [text.note(status, self.message)]
         if self.map:
             parts.append(maps.marked(self.map))

@@ -23,6 +23,7 @@ from tutorlib.model_cost import rules
 from tutorlib.model_cost.modules import Modules, clear_caches
 from tutorlib.model_cost.stand_ins import StandIns
 from tutorlib.model_cost.steps import UNKNOWN, Program, Step, Value
+from tutorlib.runtime.interrupts import tidy_interrupts
 from tutorlib.runtime.launches import Launch, tensors_in
 from tutorlib.runtime.routing import INTERPRETER, taking_launches
 
@@ -161,7 +162,8 @@ def capture(model: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Pro
         raise RuntimeError("analyze cannot follow autocast. Convert the model with .to(dtype).")
     held: weakref.WeakKeyDictionary[Any, Value] = weakref.WeakKeyDictionary()
     try:
-        program = _run(model, args, kwargs, held)
+        with tidy_interrupts():
+            program = _run(model, args, kwargs, held)
     finally:
         if held:  # a stand-in has outlived the call
             clear_caches(lambda x: x.is_meta and x.untyped_storage() in held)

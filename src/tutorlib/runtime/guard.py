@@ -8,6 +8,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from types import FrameType
@@ -16,9 +17,11 @@ from tutorlib.runtime.errors import KernelRuleError, OutOfBounds, tip_for
 
 _TICK = 0.02
 _LONGEST_MESSAGE = 300
-# Never stopped: a context manager while it patches or restores something, and a weak reference's
-# callback, where Python would print the exception and go on.
-_DELICATE = {"contextlib", "weakref", "_weakrefset"}
+_IDLE = _TICK / 20  # a thread that used less CPU time than this in a tick was waiting
+# Stopped in one of these, code would leave something half patched or half imported. In a weak
+# reference's callback, Python would print the exception and go on.
+_DELICATE_METHODS = {"__enter__", "__exit__", "__del__"}
+_DELICATE_PACKAGES = {"importlib", "weakref", "_weakrefset"}
 
 
 class TimeUp(BaseException):
@@ -41,61 +44,68 @@ def is_installed(module: str, file: str) -> bool:
     return any(any(home.glob("*.dist-info")) for home in homes)  # as after pip install --target
 
 
-def _module(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__", ""))
+def _package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__", "")).split(".")[0]
 
 
 def _is_theirs(frame: FrameType) -> bool:
-    module = _module(frame)
-    if module.split(".")[0] == "tutorlib":
+    package, file = _package(frame), frame.f_code.co_filename
+    if package == "tutorlib":
         return False
-    file = frame.f_code.co_filename
     generated = file == "<string>"  # such as a dataclass's __init__
-    return module == "__main__" or not (generated or is_installed(module, file))
+    return package == "__main__" or not (generated or is_installed(package, file))
 
 
-def _packages_at_work(frame: FrameType | None, owner: FrameType) -> set[str] | None:
-    """The packages running inside the user's last call. None if `owner` is not on the stack."""
-    packages = set()
-    while frame is not None and frame is not owner and not _is_theirs(frame):
-        packages.add(_module(frame).split(".")[0])
+def _at_work(frame: FrameType | None) -> Iterator[FrameType]:
+    """The libraries' frames inside the user's last call."""
+    while frame is not None and not _is_theirs(frame):
+        yield frame
         frame = frame.f_back
-    return None if frame is None else packages
+
+
+def is_delicate(frame: FrameType | None) -> bool:
+    """Whether an exception from a signal's handler would do lasting harm here."""
+    return any(
+        each.f_code.co_name in _DELICATE_METHODS or _package(each) in _DELICATE_PACKAGES
+        for each in _at_work(frame)
+    )
+
+
+@dataclass
+class Spent:
+    """The seconds that code has been charged with so far."""
+
+    seconds: float = 0.0
 
 
 @contextmanager
-def time_limit(seconds: float, unless: Callable[[], bool] = lambda: False) -> Iterator[None]:
-    """Raise `TimeUp` after this much CPU time, so that a busy machine changes no outcome.
+def time_limit(seconds: float, unless: Callable[[], bool] = lambda: False) -> Iterator[Spent]:
+    """Raise `TimeUp` after this much CPU time, so that a busy or paused machine changes no outcome.
 
-    Code that sleeps is stopped by the clock instead. Importing a library does not count, because
-    PyTorch loads parts of itself on first use, which takes seconds from a cold disk. Only the main
-    thread can be stopped, and nothing on Windows. The code may go on for as long as `unless()` is
-    true, which is asked at every tick.
+    Code that sleeps is charged for each tick that it sleeps through; a paused process gets no
+    ticks. Importing a library does not count, because PyTorch loads parts of itself on first use,
+    which takes seconds from a cold disk. Only the main thread can be stopped, and nothing on
+    Windows. The code may go on for as long as `unless()` is true, which is asked at every tick.
     """
+    spent = Spent()
     if threading.current_thread() is not threading.main_thread() or sys.platform == "win32":
-        yield
+        yield spent
         return
-    owner = sys._getframe(2)  # past contextlib, the frame of the `with`
-    passed, used = 0.0, 0.0
-    clock, cpu = time.monotonic(), time.thread_time()
+    cpu = time.thread_time()
 
     def tick(_: int, frame: FrameType | None) -> None:
-        nonlocal passed, used, clock, cpu
-        last_clock, last_cpu = clock, cpu
-        clock, cpu = time.monotonic(), time.thread_time()
-        packages = _packages_at_work(frame, owner)
-        if packages is not None and "importlib" in packages:
+        nonlocal cpu
+        used, cpu = time.thread_time() - cpu, time.thread_time()
+        if any(_package(each) == "importlib" for each in _at_work(frame)):
             return
-        passed, used = passed + clock - last_clock, used + cpu - last_cpu
-        asleep = passed > seconds and used < passed / 10
-        overdue = not unless() and (used > seconds or asleep)
-        if overdue and frame is not owner and packages is not None and not packages & _DELICATE:
+        spent.seconds += used if used > _IDLE else _TICK
+        if not unless() and spent.seconds > seconds and not is_delicate(frame):
             raise TimeUp(f"Stopped after {seconds:g} s.")
 
     handler = signal.signal(signal.SIGALRM, tick)
     timer = signal.setitimer(signal.ITIMER_REAL, _TICK, _TICK)
     try:
-        yield
+        yield spent
     finally:
         signal.setitimer(signal.ITIMER_REAL, *timer)
         signal.signal(signal.SIGALRM, signal.SIG_DFL if handler is None else handler)

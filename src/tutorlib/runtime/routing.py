@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from tutorlib.models import GPU, GPUS
+from tutorlib.runtime.interrupts import tidy_interrupts
 from tutorlib.runtime.launches import Launch, tensors_in
 from tutorlib.runtime.triton_gate import adapter, divert
 
@@ -41,12 +42,12 @@ _for_good = ExitStack()
 @contextmanager
 def taking_launches(handler: Callable[[Launch], None], target: Target) -> Iterator[None]:
     """Hand every launch to `handler`, while launchers plan for `target`."""
-    _planned.append(target)
-    try:
-        with divert(handler):
+    with tidy_interrupts(), divert(handler):
+        _planned.append(target)
+        try:
             yield
-    finally:
-        _planned.pop()
+        finally:
+            _planned.pop()
 
 
 @cache
@@ -72,14 +73,21 @@ def _run_on_cpu(launch: Launch) -> None:
     adapter.interpret(launch, log=False)
 
 
+@contextmanager
+def _interpreting() -> Iterator[None]:
+    with tidy_interrupts(), divert(_run_on_cpu):
+        yield
+
+
 def running_on(tensor: torch.Tensor) -> AbstractContextManager[Any]:
     """Launch on the tensor's own GPU, or on the interpreter if it is on the CPU."""
     if _planned:
         return nullcontext()
-    return torch.cuda.device(tensor.device) if tensor.is_cuda else divert(_run_on_cpu)
+    return torch.cuda.device(tensor.device) if tensor.is_cuda else _interpreting()
 
 
 def interpret_cpu_tensors() -> None:
     """From now on, any Triton kernel that is given CPU tensors is interpreted."""
-    _for_good.close()
-    _for_good.enter_context(divert(_run_on_cpu, keep_cuda=True))
+    with tidy_interrupts():
+        _for_good.close()
+        _for_good.enter_context(divert(_run_on_cpu, keep_cuda=True))

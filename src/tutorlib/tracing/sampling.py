@@ -17,11 +17,11 @@ from tutorlib.tracing.tracer import Trace
 
 
 def _spread(total: int, count: int, seconds: float) -> Iterator[int]:
-    """The last and first of `total` programs, then up to `count` others until `seconds` pass."""
-    deadline = time.monotonic() + seconds
+    """The last and first of `total` programs, then up to `count` others in `seconds` of CPU."""
+    deadline = time.thread_time() + seconds
     others = np.random.default_rng(0).choice(total, min(count, total), replace=False).tolist()
     for turn, number in enumerate(dict.fromkeys([total - 1, 0, *others] if total else [])):
-        if turn > 1 and time.monotonic() > deadline:
+        if turn > 1 and time.thread_time() > deadline:
             return
         yield number
 

@@ -1,7 +1,6 @@
 """A trace of code that may fail, run for ever, or leave its work to PyTorch."""
 
 import math
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tutorlib.runtime.guard import FAILURES, Refused, TimeUp, time_limit
+from tutorlib.runtime.guard import FAILURES, Refused, Spent, TimeUp, time_limit
 from tutorlib.runtime.launches import Launch, Work
 from tutorlib.runtime.routing import INTERPRETER, taking_launches
 from tutorlib.runtime.triton_gate import adapter
@@ -30,13 +29,16 @@ _RULE = "In an answer PyTorch may only allocate and make views, and Triton does 
 class Watched:
     """The `trace` as far as it got, what stopped it, and the `operators` that PyTorch computed.
 
-    `stalled` is the seconds from the start of the last program, or of the call, to the end.
+    It was charged `seconds`, of which `stalled` since the start of its last program. `cut_short`
+    means that time ran out although it was within its steps, and still taking them.
     """
 
     trace: Trace
     error: BaseException | None
     operators: list[str]
+    seconds: float
     stalled: float
+    cut_short: bool
 
     @property
     def is_stuck(self) -> bool:
@@ -100,14 +102,14 @@ def watch(
     """
     launches: list[tuple[Launch, Work]] = []
     operators = _Operators(strict)
-    started = time.monotonic()
-    last_call = started + _LONGEST_OVERRUN
-    seen, seen_at = 0, started
+    spent = Spent()
+    started = seen_at = 0.0  # of the last program, and of the last step
+    seen = 0
 
     def programs(launch: Launch) -> Iterator[int]:
         nonlocal started
         for number in range(math.prod(launch.grid)):
-            started = time.monotonic()
+            started = spent.seconds
             yield number
 
     def run(launch: Launch) -> None:
@@ -121,16 +123,23 @@ def watch(
     def progressing() -> bool:
         nonlocal seen, seen_at
         done = sum(work.finished + len(work.accesses) for _, work in launches)
-        now = time.monotonic()
         if done > seen:
-            seen, seen_at = done, now
-        return done < steps and now - seen_at < STALL and now < last_call
+            seen, seen_at = done, spent.seconds
+        return done < steps and spent.seconds - seen_at < STALL
 
     reading = _NoReading(operators) if strict else nullcontext()
-    limit = time_limit(seconds, unless=progressing)
+    limit = time_limit(seconds, unless=lambda: progressing() and spent.seconds < _LONGEST_OVERRUN)
+    result, error = None, None
     try:
-        with taking_launches(run, INTERPRETER), operators, reading, limit:
+        with taking_launches(run, INTERPRETER), operators, reading, limit as spent:
             result = fn(*inputs)
-    except FAILURES as error:
-        return Watched(Trace(None, launches), error, operators.computed, time.monotonic() - started)
-    return Watched(Trace(result, launches), None, operators.computed, time.monotonic() - started)
+    except FAILURES as failure:
+        error = failure
+    return Watched(
+        Trace(result, launches),
+        error,
+        operators.computed,
+        seconds=spent.seconds,
+        stalled=spent.seconds - started,
+        cut_short=isinstance(error, TimeUp) and progressing(),
+    )

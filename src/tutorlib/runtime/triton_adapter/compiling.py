@@ -12,6 +12,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
 from triton.runtime import jit
 
+from tutorlib.runtime.interrupts import tidy_interrupts
 from tutorlib.runtime.launches import Launch
 from tutorlib.runtime.triton_adapter.internals import explain, patched
 
@@ -55,7 +56,7 @@ def compiling_in_threads() -> Iterator[None]:
         with lock:
             return parse(kernel)
 
-    with patched(jit.JITCallable, parse=locked):
+    with tidy_interrupts(), patched(jit.JITCallable, parse=locked):
         yield
 
 

@@ -12,6 +12,7 @@ from triton.runtime import interpreter
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from tutorlib.runtime.errors import KernelRuleError
+from tutorlib.runtime.interrupts import deliver_interrupt, tidy_interrupts
 from tutorlib.runtime.launches import Launch, Work
 from tutorlib.runtime.memory import Memory
 from tutorlib.runtime.triton_adapter.arithmetic import arithmetic
@@ -34,7 +35,8 @@ def interpret(
     memory, work = Memory(), work or Work()
     grid = (*launch.grid, 1, 1)[:3]
     try:
-        with on_numpy(work), _checked(memory, work, len(launch.grid), log), arithmetic(work):
+        checked = _checked(memory, work, len(launch.grid), log)
+        with tidy_interrupts(), on_numpy(work), checked, arithmetic(work):
             values = dict(launch.arguments)
             for param in launch.kernel.params:
                 if not param.is_constexpr:
@@ -42,6 +44,7 @@ def interpret(
             body = rewritten(launch.kernel.fn)
             builder.set_grid_dim(*grid)
             for number in range(math.prod(launch.grid)) if programs is None else programs:
+                deliver_interrupt()
                 builder.set_grid_idx(*_position(number, grid))
                 body(**values)
                 work.finished += 1
