@@ -23,8 +23,9 @@ def replay(paths: Sequence[Path], recordings: Path) -> Iterator[runner.Run]:
 def drop_widgets(notebook: Any) -> None:
     """They are dead without a kernel. Each leaves its picture behind."""
     for cell in notebook.cells:
-        for output in cell.get("outputs", []):
-            output.get("data", {}).pop(WIDGET_MIME, None)
+        for output in list(cell.get("outputs", [])):
+            if output.get("data", {}).pop(WIDGET_MIME, None) and not output.data:
+                cell.outputs.remove(output)
 
 
 def outdated_cells(run: runner.Run) -> list[int]:

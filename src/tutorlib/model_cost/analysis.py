@@ -111,7 +111,10 @@ def _measured(model: Callable[..., Any], inputs: Any, named: dict[str, Any]) -> 
     module = model if isinstance(model, torch.nn.Module) else torch.nn.Identity()
     given = [x for x in (*tensors((inputs, named)), *module.parameters()) if x.ndim]
     if not given or not all(x.is_cuda for x in given):
-        raise ValueError("measure=True runs the model, so it and its inputs must be on a GPU.")
+        raise ValueError(
+            "measure=True runs the model, so it and its inputs must be on a GPU. "
+            "Leave it out for the prediction alone, which needs none."
+        )
     saved = [(x, x.clone()) for x in module.buffers()]
     try:
         with torch.cuda.device(given[0].device), torch.random.fork_rng([given[0].device]):

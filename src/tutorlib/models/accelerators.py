@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tutorlib.models.units import KIB, require_at_least
 
@@ -53,6 +53,13 @@ class Hardware:
         require_at_least(0, idle_watts=self.idle_watts, joules_per_byte=self.joules_per_byte)
         require_at_least(self.idle_watts, most_watts=self.most_watts)
         require_at_least(0, launch_s=self.launch_s, on_chip=self.on_chip)
+
+    def idling_at(self, watts: float) -> "Hardware":
+        """With an idle power that was measured. One that could not be, and is NaN, changes nothing."""
+        if math.isnan(watts):
+            return self
+        source = f"{self.source}; idle at {watts:.0f} W, as measured"
+        return replace(self, idle_watts=min(float(watts), self.most_watts), source=source)
 
     def rate(self, precision: str) -> float:
         return _for(self.peak, precision)

@@ -8,6 +8,7 @@ from tutorlib.models.units import GIB, KIB, MIB, power_of_two_at_least, power_of
 WARP = 32
 REGISTERS_PER_SM = 65_536
 MAX_REGISTERS_PER_THREAD = 255
+TENSOR_COLUMNS = 512  # of an SM's tensor memory, where it has one
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,17 @@ class GPU:
         if self.capability in ((7, 5), (8, 6), (8, 7)):
             return 16
         return 24 if major >= 11 or (major, minor) == (8, 9) else 32
+
+    @property
+    def has_tensor_memory(self) -> bool:
+        """Data-centre Blackwell has, and the RTX 50 cards have not."""
+        return self.capability[0] in (10, 11)
+
+    @property
+    def exp_rate(self) -> float:
+        """Exponentials a second: 16 a cycle in each SM, whether it has 64 fp32 lanes or 128."""
+        lanes = 64 if self.capability <= (8, 0) else 128
+        return self.fp32 * 16 / (2 * lanes)
 
     @property
     def cached_size(self) -> int:

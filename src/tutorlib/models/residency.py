@@ -18,8 +18,13 @@ class Occupancy:
     tied_with: tuple[str, ...] = field(default=(), compare=False)  # limits that are just as low
 
 
-def occupancy(gpu: "str | gpus.GPU", *, warps: int, registers: int, shared: int = 0) -> Occupancy:
-    """Occupancy for blocks of `warps` warps, `registers` a thread and `shared` bytes a block."""
+def occupancy(
+    gpu: "str | gpus.GPU", *, warps: int, registers: int, shared: int = 0, tensor_columns: int = 0
+) -> Occupancy:
+    """Occupancy for blocks of `warps` warps, `registers` a thread and `shared` bytes a block.
+
+    On a B200 a block may also hold columns of tensor memory.
+    """
     spec = gpus.gpu(gpu)
     if not 1 <= warps <= 32:
         raise ValueError(f"A block has 1 to 32 warps, got warps={warps}.")
@@ -40,6 +45,8 @@ def occupancy(gpu: "str | gpus.GPU", *, warps: int, registers: int, shared: int 
         if shared > spec.shared_per_block
         else spec.shared_per_sm // max(held, 1),
     }
+    if tensor_columns:
+        limits["tensor memory"] = gpus.TENSOR_COLUMNS // tensor_columns
     limited_by = min(limits, key=limits.__getitem__)
     blocks = limits[limited_by]
     tied = tuple(name for name, most in limits.items() if most == blocks and name != limited_by)

@@ -33,6 +33,16 @@ class Timeline:
         return working / max(span.end for span in self.spans)
 
 
+def _turns(steps: int, overlap: bool, loads: float) -> list[list[str]]:
+    """What a group does in one job. No other group gets the tensor cores within a turn."""
+    if overlap:
+        return [["start"], *[["load"], ["QK and PV"]] * steps]
+    if loads:
+        return [["start"], *[["load"], ["QK"], ["softmax"], ["PV"]] * steps]
+    # With nothing to wait for between them, a step's second matmul runs into the next one's first.
+    return [["start"], ["QK"], *[["softmax"], ["PV", "QK"]] * (steps - 1), ["softmax"], ["PV"]]
+
+
 def timeline(
     softmax: float,
     *,
@@ -54,7 +64,6 @@ def timeline(
     require_at_least(1, head_dim=head_dim, groups=groups, steps=steps, jobs=jobs)
     matmul = 2 * QUERIES * KEYS * head_dim / _FLOPS_A_CYCLE
     cycles = {"start": start, "load": loads, "QK": matmul, "softmax": softmax, "PV": matmul}
-    step = ["load", "QK and PV"] if overlap else ["load", "QK", "softmax", "PV"]
     spans: list[Span] = []
     tensor_cores_free = 0.0
 
@@ -74,11 +83,12 @@ def timeline(
     clocks = [0.0] * groups
     for _ in range(jobs):
         clocks = [max(clocks)] * groups
-        to_do = {group: iter(["start", *step * steps]) for group in range(groups)}
+        to_do = {group: iter(_turns(steps, overlap, loads)) for group in range(groups)}
         while to_do:
             group = min(to_do, key=lambda g: clocks[g])  # first come, first served
-            if what := next(to_do[group], None):
-                clocks[group] = run(group, what, clocks[group])
+            if turn := next(to_do[group], None):
+                for what in turn:
+                    clocks[group] = run(group, what, clocks[group])
             else:
                 del to_do[group]
     return Timeline(tuple(spans))

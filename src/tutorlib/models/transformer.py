@@ -7,21 +7,27 @@ from tutorlib.models.units import require_at_least
 
 @dataclass(frozen=True, kw_only=True)
 class Transformer:
-    """`depth` blocks with feed-forward layers of 4 × `width`, on one batch. No embedding."""
+    """`depth` blocks with feed-forward layers of 4 × `width`, on one batch.
+
+    An embedding of `vocabulary` rows counts among the weights. There is no output layer.
+    """
 
     width: int
     heads: int
     depth: int
     length: int
     batch: int
+    vocabulary: int = 0
 
     def __post_init__(self) -> None:
-        require_at_least(1, **vars(self))
+        require_at_least(1, width=self.width, heads=self.heads, depth=self.depth)
+        require_at_least(1, length=self.length, batch=self.batch)
+        require_at_least(0, vocabulary=self.vocabulary)
 
     @property
     def parameters(self) -> int:
         """Biases and the norms' weights are left out."""
-        return 12 * self.width**2 * self.depth
+        return 12 * self.width**2 * self.depth + self.vocabulary * self.width
 
     def flops(self) -> dict[str, int]:
         """Of the forward pass's matmuls, with no mask."""

@@ -30,6 +30,7 @@ class Work:
     other_flops: int = 0
     # What a GPU would multiply in, unlike the interpreter: "fp16", "tf32", "tf32x3" or "fp32".
     dot_precisions: set[str] = field(default_factory=set)
+    dot_depths: set[int] = field(default_factory=set)  # the inner dimensions of its tl.dots
     finished: int = 0  # programs
     helpers: set[types.FunctionType] = field(default_factory=set)  # jit functions that they called
 

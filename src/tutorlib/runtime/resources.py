@@ -26,6 +26,7 @@ class Resources:
     warps: int
     ptx: str = field(default="", repr=False, compare=False)
     cubin: bytes = field(default=b"", repr=False, compare=False)
+    tensor_columns: int = field(default=0, repr=False)  # of a B200's tensor memory
 
     @property
     def instructions(self) -> list[str]:
@@ -77,8 +78,15 @@ def resources_of(launch: Launch, gpu: GPU) -> Resources:
     compiled = adapter.compile_for(launch, gpu.capability)
     report = _dump(compiled.asm["cubin"], "-res-usage")
     used = {name: int(amount) for name, amount in re.findall(r"\b([A-Z]+):(\d+)", report)}
-    facts, code = compiled.metadata, (compiled.asm["ptx"], compiled.asm["cubin"])
-    return Resources(used["REG"], used["STACK"], facts.shared, facts.num_warps, *code)
+    return Resources(
+        registers=used["REG"],
+        spilled=used["STACK"],
+        shared=compiled.metadata.shared,
+        warps=compiled.metadata.num_warps,
+        ptx=compiled.asm["ptx"],
+        cubin=compiled.asm["cubin"],
+        tensor_columns=compiled.metadata.tmem_size or 0,
+    )
 
 
 def resources(calls: Iterable[Callable[[], Any]], gpu: GPU) -> list[Resources]:

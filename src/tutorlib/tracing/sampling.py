@@ -26,12 +26,15 @@ def _spread(total: int, count: int, seconds: float) -> Iterator[int]:
         yield number
 
 
-def sample(call: Callable[[], Any], gpu: GPU) -> Trace:
-    """Trace a few programs of each launch that `call` would make on `gpu`. Tensors may be meta."""
+def sample(call: Callable[[], Any], gpu: GPU, *, others: int = 32) -> Trace:
+    """Trace the first, the last and a few other programs of each launch that `call` would make.
+
+    Tensors may be meta.
+    """
     launches: list[tuple[Launch, Work]] = []
 
     def add(launch: Launch) -> None:
-        programs = _spread(math.prod(launch.grid), count=32, seconds=0.3)
+        programs = _spread(math.prod(launch.grid), count=others, seconds=0.3)
         launches.append((launch, adapter.interpret(launch, programs=programs)))
 
     with taking_launches(add, Target.of(gpu)):

@@ -3,6 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass
 
+import numpy as np
+
 from tutorlib.tracing.touches import log_of
 from tutorlib.tracing.tracer import Trace
 
@@ -19,7 +21,10 @@ class Visit:
 
 @dataclass(frozen=True)
 class TileWalk:
+    """`reads` counts the loads of K, of which a tile may have several."""
+
     visits: list[Visit]
+    reads: int
 
     @property
     def queries(self) -> int:
@@ -31,9 +36,11 @@ class TileWalk:
 
     @property
     def covered(self) -> float:
-        """The tiles' area, as a share of the score matrix."""
-        area = sum(len(visit.queries) * len(visit.keys) for visit in self.visits)
-        return area / (self.queries * self.keys)
+        """The share of the score matrix that lies in some tile."""
+        seen = np.zeros((self.queries, self.keys), bool)
+        for visit in self.visits:
+            seen[visit.queries.start : visit.queries.stop, visit.keys.start : visit.keys.stop] = True
+        return float(seen.mean())
 
 
 def tile_walk(trace: Trace) -> TileWalk:
@@ -54,7 +61,7 @@ def tile_walk(trace: Trace) -> TileWalk:
                 key_tiles.append((entry.program, span))
     steps: Counter[int] = Counter()
     visits = []
-    for program, keys in key_tiles:
+    for program, keys in dict.fromkeys(key_tiles):
         steps[program] += 1
         visits.append(Visit(program, steps[program], queries[program], keys))
-    return TileWalk(visits)
+    return TileWalk(visits, reads=len(key_tiles))

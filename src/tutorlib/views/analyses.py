@@ -24,6 +24,10 @@ def _label(op: Op) -> str:
     return f"{op.name} in {op.module}" if op.module else op.name
 
 
+def _kernel_label(ops: list[Op]) -> str:
+    return _label(ops[0]) if len(ops) == 1 else " + ".join(op.name for op in ops)
+
+
 def _parts(
     analysis: Analysis, by: str, depth: int, top: int, rank: Callable[[Cost], float]
 ) -> dict[str, Cost]:
@@ -32,12 +36,14 @@ def _parts(
         parts: Mapping[str, Cost] = {
             f"{n}. {_label(op)}": op for n, op in enumerate(analysis.ops, 1)
         }
+    elif by == "kernel":
+        parts = {f"{n}. {_kernel_label(ops)}": total(ops) for n, ops in enumerate(analysis.groups, 1)}
     elif by == "module":
         parts = {name or "(top level)": cost for name, cost in analysis.by_module(depth).items()}
     elif by == "name":
         parts = analysis.by_name()
     else:
-        raise ValueError(f'by must be "operator", "name" or "module", got {by!r}')
+        raise ValueError(f'by must be "operator", "kernel", "name" or "module", got {by!r}')
     if len(parts) <= top and by != "name":
         return dict(parts)
     ranked = sorted(parts.items(), key=lambda part: -rank(part[1]))
@@ -62,7 +68,7 @@ def _row(cost: Cost, whole: Cost) -> dict[str, Any]:
 def costs(
     analysis: Analysis, by: str = "operator", *, depth: int = 1, top: int = _MOST_ROWS
 ) -> View:
-    """A table, with a row for each "operator", operator "name", or "module" `depth` levels down."""
+    """A row for each "operator", "kernel", operator "name", or "module" `depth` levels down."""
     rows = {
         name: _row(cost, analysis)
         for name, cost in _parts(
@@ -148,6 +154,14 @@ def _beside_the_measurement(analysis: Analysis) -> list[View]:
     return [latency, beside("Energy", found.joules, analysis.energy_j, "J")]
 
 
+def unknown_operators(analysis: Analysis) -> list[View]:
+    """A warning, if there are any."""
+    if not analysis.unknown_ops:
+        return []
+    counted = "Each counts one launch and its tensors' bytes, so the totals may be too low."
+    return [note("skipped", f"No cost rule for: {', '.join(analysis.unknown_ops)}.", counted)]
+
+
 def overview(analysis: Analysis, *, chart: bool = True) -> View:
     by = "operator" if len(analysis.ops) <= _MOST_ROWS else "name"
     counts = (analysis.operators_for(share) for share in (0.5, 0.8, 0.9))
@@ -157,10 +171,8 @@ def overview(analysis: Analysis, *, chart: bool = True) -> View:
         costs(analysis, by),
         note("info", f"EDP: {edp!r}.", few.format(len(analysis.ops), *counts)),
         *_beside_the_measurement(analysis),
+        *unknown_operators(analysis),
     ]
-    if names := ", ".join(analysis.unknown_ops):
-        counted = "Each counts one launch and its tensors' bytes, so the totals may be too low."
-        shown.append(note("skipped", f"No cost rule for: {names}.", counted))
     if chart and analysis.ops:
         shown.append(energy(analysis, by))
     return stacked(*shown)

@@ -85,6 +85,8 @@ def lines(
     values = [value for points in series.values() for value in points.values()]
     origin = provenance(values, source)
     for (name, points), colour, marker in zip(series.items(), cycle(STRONG), cycle(_MARKERS)):
+        if not points:
+            continue
         measured = bool(provenance(points.values(), ""))
         if not measured and source not in origin:
             origin += f"; dashed: {source}"

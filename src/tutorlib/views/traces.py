@@ -127,6 +127,9 @@ def score_tiles(trace: Trace) -> View:
         f"{trace.bytes_loaded:,} bytes are loaded,",
         f"and {trace.bytes_stored:,} are stored.",
     ]
+    if (reads := walk.reads / len(walk.visits)) > 1:
+        times = "twice" if reads == 2 else f"{reads:.3g} times"
+        facts += ["", f"K is read {times} for each tile."]
     for index, fact in enumerate(facts):
         canvas.text(400, 80 + 20 * index, fact, size=13, fill=INK)
     return canvas.finish(

@@ -7,12 +7,19 @@ from html import escape
 from typing import Any
 
 import ipywidgets
+from IPython.display import display
 
 from tutorlib.measure import journal
+from tutorlib.runtime.guard import described
 from tutorlib.views.base import View
 from tutorlib.views.text import note
 
 WIDGET_MIME = "application/vnd.jupyter.widget-view+json"
+# A saved widget has no model once its kernel is gone, and JupyterLab would say just that.
+_HIDE_A_DEAD_WIDGET = (
+    ".jp-OutputArea-child:has(+ .jp-OutputArea-child .tutorlib-still):not(:has(.tutorlib-panel))"
+    " {display: none}"
+)
 
 
 @dataclass(frozen=True)
@@ -47,11 +54,16 @@ class Panel:
         self.views: list[View] = []
         self._drawing = False
         self.status = ipywidgets.HTML()
-        self._toolbar = ipywidgets.HBox([self.status], layout={"min_height": "32px"})
+        self.caption = ipywidgets.Label()  # names the code that is shown
+        self._toolbar = ipywidgets.HBox([self.caption, self.status], layout={"min_height": "32px"})
         self._slots = ipywidgets.VBox()
         wrapped = {"flex_flow": "row wrap", "max_width": "760px"}
         inputs = ipywidgets.Box(list(self.controls.values()), layout=wrapped)
-        self._root = ipywidgets.VBox([inputs, self._toolbar, self._slots])
+        self._still_id = f"still-{self._slots.model_id}"
+        hide_the_still = ipywidgets.HTML(f"<style>#{self._still_id} {{display: none}}</style>")
+        hide_the_still.layout.display = "none"
+        self._root = ipywidgets.VBox([inputs, self._toolbar, self._slots, hide_the_still])
+        self._root.add_class("tutorlib-panel")
         for control in self.controls.values():
             control.observe(lambda _: self.redraw(), "value")
 
@@ -74,7 +86,7 @@ class Panel:
         self.press = press
         self.button = ipywidgets.Button(description=label)
         self.button.on_click(press)
-        self._toolbar.children = [self.button, self.status]
+        self._toolbar.children = [self.button, self.caption, self.status]
 
     @contextmanager
     def busy(self, doing: str) -> Iterator[None]:
@@ -119,17 +131,27 @@ class Panel:
         except Exception as error:
             if journal.mode() == "test":
                 raise
-            self._place(note("false", f"{type(error).__name__}: {error}"))
+            self._place(note("false", described(error)))
 
-    def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, Any]:
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
         """The live widget, with a still picture for readers that cannot run it."""
         settings = ", ".join(f"{c.label}: {self.values[name]}" for name, c in self._choices.items())
-        parts = [
-            note("info", "Run this cell to get the controls.", f"Shown for {settings}."),
-            *self.views,
-        ]
+        shown = f"Shown for {settings}. {self.caption.value}".strip()
+        parts = [note("info", "Run this cell to get the controls.", shown), *self.views]
         return {
-            WIDGET_MIME: self._root._repr_mimebundle_(**kwargs)[WIDGET_MIME],
+            WIDGET_MIME: {"version_major": 2, "version_minor": 0, "model_id": self._root.model_id},
             "text/html": "".join(f"<div>{view.html}</div>" for view in parts),
             "text/plain": "\n".join(view.text for view in parts),
         }
+
+    def _ipython_display_(self) -> None:
+        """As two outputs, of which the widget hides the picture for as long as it is alive."""
+        still = self._repr_mimebundle_()
+        widget = still.pop(WIDGET_MIME)
+        if journal.mode() != "render":
+            display({WIDGET_MIME: widget}, raw=True)
+            still["text/html"] = (
+                f"<style>{_HIDE_A_DEAD_WIDGET}</style>"
+                f'<div id="{self._still_id}" class="tutorlib-still">{still["text/html"]}</div>'
+            )
+        display(still, raw=True)

@@ -1,8 +1,8 @@
 """Widgets that step through a computation: program by program, or tile by tile."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 from tutorlib import views
@@ -10,22 +10,26 @@ from tutorlib.tracing.tracer import Trace, trace
 from tutorlib.views.base import View
 from tutorlib.views.stepper import softmax_step
 from tutorlib.views.text import note
+from tutorlib.widgets.following import Followed
 from tutorlib.widgets.panel import Choice, Panel
 
 
 def programs(fn: Callable[..., Any], /, *args: Any, **options: Sequence[Any]) -> Panel:
     """Trace `fn(*args, name=value, ...)`, with a control for each option and for the program.
 
-    Each control starts at its first option.
+    Each control starts at its first option. Every move shows `fn` as it is then defined.
     """
+    followed = Followed(fn)
 
-    @cache
-    def traced(**chosen: Any) -> Trace:
+    @lru_cache(maxsize=64)
+    def traced(version: Hashable, /, **chosen: Any) -> Trace:
         with panel.busy("Tracing"):
-            return trace(fn, *args, **chosen)
+            return trace(followed.now(), *args, **chosen)
 
     def draw(program: int | str, **chosen: Any) -> Iterator[View]:
-        run = traced(**chosen)
+        panel.caption.value = followed.caption()
+        run = traced(followed.version(), **chosen)
+        panel.caption.value = followed.caption(run)
         slider = panel.controls["program"]
         if len(slider.options) != run.programs + 1:
             slider.options = ["all", *range(run.programs)]  # this also moves it to "all"

@@ -62,6 +62,7 @@ def arithmetic(work: Work) -> Iterator[None]:
 
     def counted_dot(a: Any, b: Any, total: Any, *rest: Any) -> Any:
         work.dot_precisions.add(_precision(a, asked=rest[0]))
+        work.dot_depths.add(a.data.shape[-1])
         work.dot_flops += 2 * total.data.size * a.data.shape[-1]
         return dot(_widened(a), _widened(b), total, *rest)
 

@@ -11,6 +11,7 @@ from triton.runtime.autotuner import Autotuner
 
 from tutorlib.runtime.errors import KernelRuleError
 from tutorlib.runtime.launches import Launch, tensors_in
+from tutorlib.runtime.triton_adapter.helpers import forget_if_outdated
 from tutorlib.runtime.triton_adapter.internals import explain, patched
 
 
@@ -23,6 +24,7 @@ def divert(handler: Callable[[Launch], None], *, keep_cuda: bool = False) -> Ite
         return keep_cuda and any(t.is_cuda for t in tensors_in([*args, *kwargs.values()]))
 
     def diverted_run(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        forget_if_outdated(kernel)
         if stays(args, kwargs):
             try:
                 return run(kernel, *args, grid=grid, warmup=warmup, **kwargs)
