@@ -6,12 +6,15 @@ WORKERS ?= 8
 NEWEST := $(VENV)/newest-triton
 PYTEST := $(BIN)/python -m pytest
 PARALLEL := $(PYTEST) -n auto --maxprocesses $(WORKERS) --dist worksteal
-LESSONS := $(PYTEST) -n auto --maxprocesses $(WORKERS) --dist loadfile \
+EVERY_LESSON := -n auto --maxprocesses $(WORKERS) --dist loadfile \
 	--nbval-lax --nbval-current-env notebooks
+LESSONS := $(PYTEST) $(EVERY_LESSON)
+ON_ANY_STACK := tests/end_to_end/test_in_a_kernel.py
+REPOSITORY ?= $(shell git remote get-url origin)
 
-.PHONY: lab setup lint test test-fast test-all test-newest test-gpu memcheck release-check \
-	hold-release record render figures screenshot site wheel bench bench-predictions bench-grading \
-	bench-sliders
+.PHONY: lab setup lint test test-fast test-all test-newest test-colab test-unpinned test-gpu \
+	memcheck release-check hold-release record render figures colab screenshot site wheel bench \
+	bench-predictions bench-grading bench-sliders
 
 lab: $(READY)
 	$(BIN)/tutorlib doctor || true
@@ -40,7 +43,7 @@ test: lint
 test-all: lint
 	$(PARALLEL) tests
 	$(LESSONS)
-	$(MAKE) test-newest
+	$(MAKE) test-newest test-colab test-unpinned
 
 test-fast: $(READY)
 	$(PARALLEL) -q -m "not slow and not exhaustive and not gpu" tests
@@ -50,6 +53,26 @@ test-newest: $(READY)
 	rm -rf $(NEWEST)
 	$(BIN)/python -m pip install --no-deps --target $(NEWEST) triton
 	PYTHONPATH=$(abspath $(NEWEST)) $(PARALLEL) -m "any_triton and not gpu" tests
+
+# Each of these two makes an environment of its own, of about 6 GB, and removes it if all goes well.
+test-colab: OTHER := $(VENV)/colab
+test-colab: PINS := tests/end_to_end/colab_pins.txt
+test-colab: $(READY)
+	$(BIN)/python -m venv --clear $(OTHER)
+	$(OTHER)/bin/pip install -q --no-compile -r $(PINS)
+	$(OTHER)/bin/pip install -q --no-compile . nbval pytest-xdist
+	$(OTHER)/bin/pip install -q --no-index --dry-run -r $(PINS)
+	$(OTHER)/bin/python -m pytest $(ON_ANY_STACK)
+	$(OTHER)/bin/python -m pytest $(EVERY_LESSON)
+	rm -rf $(OTHER)
+
+test-unpinned: OTHER := $(VENV)/unpinned
+test-unpinned: $(READY)
+	$(BIN)/python -m venv --clear $(OTHER)
+	$(OTHER)/bin/pip install -q --no-compile . nbval pytest-xdist
+	$(OTHER)/bin/python -m pytest $(ON_ANY_STACK)
+	$(OTHER)/bin/python -m pytest $(EVERY_LESSON)
+	rm -rf $(OTHER)
 
 test-gpu: $(READY)
 	$(PARALLEL) --require-gpu -m gpu tests
@@ -76,6 +99,9 @@ render: $(READY)
 
 figures: $(READY)
 	$(BIN)/tutorlib figures
+
+colab: $(READY)
+	$(BIN)/tutorlib colab --repository "$(REPOSITORY)"
 
 screenshot: $(READY)
 	$(BIN)/python tools/screenshot.py figures/tile_explorer.png

@@ -123,6 +123,19 @@ def run_all(page: Page) -> list[str]:
     return errors
 
 
+def edit_and_run(page: Page, containing: str, old: str, new: str) -> None:
+    """Change the code cell that holds this text, and run that cell alone."""
+    show_cell(page, containing)
+    page.evaluate(
+        """async ([old, fresh]) => {
+            const cell = jupyterapp.shell.currentWidget.content.activeCell.model.sharedModel;
+            cell.setSource(cell.getSource().replace(old, fresh));
+            await jupyterapp.commands.execute('notebook:run-cell');
+        }""",
+        [old, new],
+    )
+
+
 def widget_cells(page: Page) -> Iterator[tuple[str, Locator]]:
     """Scroll to each cell that shows a widget. Yields its call, and the widget once it is drawn."""
     sources: list[str] = page.evaluate(

@@ -15,8 +15,8 @@ jobs:
     runs-on: ubuntu-24.04 # its image has Chrome, for the browser tests
     timeout-minutes: 90
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
       - run: make ${{ github.event_name == 'schedule' && 'test-all' || 'test' }}

@@ -92,6 +92,14 @@ def _figures(args: argparse.Namespace) -> int:
     return 0
 
 
+def _colab(args: argparse.Namespace) -> int:
+    from tutorlib.course import colab
+
+    for file in colab.write_copies(_lessons(args), args.repository, args.to):
+        print(file)
+    return 0
+
+
 def _grade(args: argparse.Namespace) -> int:
     from tutorlib.classroom.whole_class import grade
 
@@ -157,6 +165,12 @@ def _parser() -> argparse.ArgumentParser:
     figures.add_argument("--to", type=Path, default=Path("figures"), metavar="DIR")
     figures.set_defaults(run=_figures)
 
+    colab = commands.add_parser(
+        "colab", parents=[lessons], help="write copies of the lessons that run on Colab"
+    )
+    colab.add_argument("--repository", required=True, metavar="URL", help="the course on GitHub")
+    colab.add_argument("--to", type=Path, default=Path("colab"), metavar="DIR")
+    colab.set_defaults(run=_colab)
     grade = commands.add_parser(
         "grade",
         help="grade the answers in learners' notebooks",

@@ -96,14 +96,15 @@ def driver() -> Finding:
 def gpu() -> Finding:
     import torch
 
+    from tutorlib.runtime.cards import why_too_old
+
     if not torch.cuda.is_available():
         return Finding("note", "none in use", "Kernels will be interpreted, and timings replayed.")
     card = torch.cuda.get_device_properties(torch.cuda.current_device())
     found = f"{card.name}, compute capability {card.major}.{card.minor}"
     found += f", {card.total_memory / 2**30:.0f} GiB"
-    if (card.major, card.minor) < (7, 5):
-        remedy = "The lessons need 7.5 or later. Replay them: `TUTORLIB_RECORDING=H100 make lab`."
-        return Finding("problem", found, remedy)
+    if too_old := why_too_old():
+        return Finding("note", found, f"{too_old} They will replay their timings.")
     return Finding("ok", found)
 
 
@@ -120,6 +121,14 @@ def triton_version() -> Finding:
         return Finding("problem", "TRITON_INTERPRET is set", remedy)
     import triton
 
+    from tutorlib.kernels import hopper
+    from tutorlib.models import GPUS
+
+    if not hopper.runs_on(GPUS["H100"]):
+        need = (
+            f"Hopper's fast paths are off: they need Triton {' or '.join(hopper.TRITON_RELEASES)}."
+        )
+        return Finding("note", triton.__version__, need)
     return Finding("ok", triton.__version__)
 
 
@@ -138,11 +147,12 @@ def nsight_compute() -> Finding:
     import torch
 
     from tutorlib.measure import counters
+    from tutorlib.runtime.cards import has_usable_gpu
 
     remedy = "Optional: counters will come from the recording. docs/troubleshooting.md says more."
     if (path := counters.find_ncu()) is None:
         return Finding("note", "not found", remedy)
-    if not torch.cuda.is_available():
+    if not has_usable_gpu():
         return Finding("ok", path)
     try:
         counters.count([torch.ones(1024, device="cuda").exp], ["sectors"])
@@ -155,8 +165,9 @@ def small_kernel() -> Finding:
     import torch
 
     from tutorlib import kernels
+    from tutorlib.runtime.cards import has_usable_gpu
 
-    x = torch.randn(7, 781, device="cuda" if torch.cuda.is_available() else "cpu")
+    x = torch.randn(7, 781, device="cuda" if has_usable_gpu() else "cpu")
     error = float((kernels.softmax(x) - x.double().softmax(-1)).abs().max())
     found = f"softmax on the {'GPU' if x.is_cuda else 'interpreter'} is off by {error:.0e}"
     return Finding("ok", found) if error < 1e-6 else Finding("problem", found, REINSTALL)

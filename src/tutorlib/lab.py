@@ -1,6 +1,9 @@
 """`start`, the first line of every lesson, and the `Lab` that it returns."""
 
+import importlib.util
 import math
+import os
+import sys
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
@@ -17,11 +20,12 @@ from tutorlib.measure.fingerprint import signature
 from tutorlib.measure.meter import Meter
 from tutorlib.measure.reading import Reading
 from tutorlib.measure.shelf import DEFAULT
-from tutorlib.models import GPU
+from tutorlib.models import GPU, GPUS
 from tutorlib.models.units import pretty
+from tutorlib.runtime.cards import on_the_card_of, why_too_old
 from tutorlib.runtime.launches import tensors_in
 from tutorlib.runtime.routing import interpret_cpu_tensors
-from tutorlib.runtime.triton_gate import has_triton
+from tutorlib.runtime.triton_gate import has_triton, require_triton
 from tutorlib.tracing.tracer import trace
 from tutorlib.views.text import note
 
@@ -54,7 +58,9 @@ class Lab(Meter):
             how = "interpreted" if sign.uses_triton else "computed here"
             error = Reading(_error(trace(fn, *args, **kw).result, reference, args), how)
             if error <= tolerance:
-                error = self._confirmed(error, as_it_runs, any(x.is_cuda for x in tensors_in(args)))
+                on_gpu = any(x.is_cuda for x in tensors_in(args))
+                with on_the_card_of(*args):
+                    error = self._confirmed(error, as_it_runs, on_gpu)
         if error.missing:
             display(note("skipped", f"Only a GPU can check the values of {name}."))
             return
@@ -134,10 +140,10 @@ class Lab(Meter):
                 f"There is no recording of {self.lesson}: kernels are interpreted, and not timed."
             )
         kernels = "Triton kernels run here, on the CPU's interpreter."
-        return (
-            f"Replaying timings recorded on {self.gpu.name} on {self.recording.date}. "
-            f"{kernels if has_triton() else 'Triton is not installed.'}"
-        )
+        if not has_triton():
+            installed = importlib.util.find_spec("triton")
+            kernels = "This Triton cannot be used." if installed else "Triton is not installed."
+        return f"Replaying timings recorded on {self.gpu.name} on {self.recording.date}. {kernels}"
 
 
 def _error(result: Any, reference: Callable[..., Any], args: tuple[Any, ...]) -> float:
@@ -154,25 +160,44 @@ def _error_of(
     return _error(fn(*args, **kw), reference, args)
 
 
+def _check_triton(notebook: dict[str, Any]) -> None:
+    """A Triton that will not do stops a lesson that imports it, and no other."""
+    if importlib.util.find_spec("triton") and "triton" in notebook:
+        require_triton()
+
+
+def _runs_the_fast_paths(gpu: GPU | None) -> bool:
+    """If this GPU or this Triton stands in their way, the learner is told."""
+    from tutorlib.kernels import hopper  # which needs Triton
+
+    if not hopper.runs_on(GPUS["H100"]):
+        have, need = sys.modules["triton"].__version__, " or ".join(hopper.TRITON_RELEASES)
+        off = f"Hopper's fast paths are off: they need Triton {need}, and this is {have}."
+        display(note("info", off, "Timings are replayed, and what is compiled here may differ."))
+    elif gpu and not hopper.runs_on(gpu):
+        why = "This lesson's last kernels need a Hopper GPU."
+        display(note("info", why, f"So your {gpu.name} is left alone."))
+    return gpu is not None and hopper.runs_on(gpu)
+
+
 def start(lesson: str, *, recording: str | Path | None = None, hopper_only: bool = False) -> Lab:
-    """Begin a lesson: live if there is a GPU, and otherwise from the recording.
+    """Begin a lesson: live if there is a GPU that will do, and otherwise from the recording.
 
     `recording` (a shipped GPU's name, a file or a folder) replays even where there is a GPU. So
     does `hopper_only`, on a GPU or a Triton that cannot run Hopper's fast paths. From here on, a
     Triton kernel that is given CPU tensors is interpreted.
     """
-    if hopper_only and not recording and (gpu := live_gpu()):
-        from tutorlib.kernels import hopper  # which needs Triton
-
-        if not hopper.runs_on(gpu):
-            recording, releases = DEFAULT, " or ".join(hopper.TRITON_RELEASES)
-            why = f"This lesson's last kernels need a Hopper GPU and Triton {releases}."
-            display(note("info", why, f"So your {gpu.name} is left alone."))
+    _check_triton(sys._getframe(1).f_globals)
+    recording = recording or os.environ.get(journal.RECORDING)
+    if not recording and (too_old := why_too_old()):
+        display(note("info", too_old, "So it is left alone, and timings are replayed."))
+    if hopper_only and not _runs_the_fast_paths(None if recording else live_gpu()):
+        recording = recording or DEFAULT
     lab = Lab(lesson, recording, tell=lambda message: display(note("skipped", message)))
     interpret_cpu_tensors()
     if lab.live and journal.mode() == "test" and get_ipython():
         torch.cuda.set_per_process_memory_fraction(min(_LESSON_MEMORY / lab.gpu.memory, 1.0))
-    if torch.cuda.is_initialized():
+    if lab.live and torch.cuda.is_initialized():
         # Autograd's thread has no CUDA context yet, and would warn if a matmul came first.
         with torch.enable_grad():
             (2 * torch.ones((), device="cuda", requires_grad=True)).backward()

@@ -57,7 +57,7 @@ def test_every_control_moves_without_an_error(open_lesson, lesson):
     assert met == LESSONS[lesson]
 
 
-def test_a_saved_widget_is_a_picture_and_a_live_one_follows_its_slider(open_lesson):
+def test_a_live_widget_follows_its_slider_and_an_edit_and_a_saved_one_is_a_picture(open_lesson):
     page = open_lesson("09_tiled_attention")
     cell = driver.show_cell(page, "attention_explorer")
     still = cell.locator(".jp-OutputArea img").first
@@ -73,3 +73,15 @@ def test_a_saved_widget_is_a_picture_and_a_live_one_follows_its_slider(open_less
     cell.locator(".noUi-handle").first.press("ArrowRight")  # block_m: 64 to 128
     expect(cell).to_contain_text("560 MiB", timeout=60_000)
     assert walk.screenshot() != before
+    expect(cell.locator(".tutorlib-still")).to_be_hidden()
+
+    driver.edit_and_run(page, "def attention_kernel", "acc / total[:, None]", "acc")
+    cell = driver.show_cell(page, "attention_explorer")
+    cell.locator(".noUi-handle").first.press("ArrowLeft")
+    expect(cell.locator(".tutorlib-panel")).to_contain_text("wrong values", timeout=60_000)
+
+    page.evaluate("jupyterapp.shell.currentWidget.context.save()")
+    cell = driver.show_cell(open_lesson("09_tiled_attention"), "attention_explorer")
+    expect(cell.get_by_text("Run this cell to get the controls")).to_be_visible(timeout=60_000)
+    expect(cell.get_by_text("Error displaying widget")).to_be_hidden()
+    expect(cell.locator(".tutorlib-still img").first).to_be_visible()

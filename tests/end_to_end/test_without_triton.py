@@ -80,6 +80,18 @@ for call in (lambda: kernels.softmax, lambda: tutorlib.check("softmax", abs)):
 
 
 @pytest.mark.slow
+def test_with_a_triton_that_will_not_do_the_other_lessons_start_and_a_launch_says_why():
+    done = python("""
+import importlib, torch, tutorlib
+del importlib.import_module("triton.runtime.interpreter")._patch_lang
+print(tutorlib.start("01_memory_hierarchy", recording="H100"))
+tutorlib.kernels.softmax(torch.ones(2, 2))
+""")
+    assert "This Triton cannot be used" in done.stdout
+    assert "3.6 to 3.9" in done.stderr.splitlines()[-1]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("gone", ["interpreter._patch_lang", "jit.JITFunction._pack_args"])
 def test_a_triton_whose_private_names_moved_is_told_which_versions_work(gone):
     done = python(

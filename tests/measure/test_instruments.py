@@ -33,6 +33,36 @@ def test_counters_are_summed_over_each_calls_kernels():
         )
 
 
+@pytest.mark.parametrize("text", ["1.024", "1.024.000", "1 024", "1,02", "1.024,00"])
+def test_a_count_in_another_locale_is_refused(text):
+    with pytest.raises(counters.CountersUnavailable, match="could mean two numbers"):
+        counters.parse(REPORT.replace("1,000", text), ["dram_read"])
+
+
+@pytest.mark.parametrize("text", ["1024", "1,024", "1,024.00", "1024.000000"])
+def test_a_count_in_english_is_read(text):
+    assert counters.parse(REPORT.replace("1,000", text), ["dram_read"])[0] == {"dram_read": 1030}
+
+
+@pytest.mark.parametrize("old, new", [('"4","third","7","1"\n', ""), ('"7"', '"nan"')])
+def test_an_empty_profile_is_no_measurement(old, new):
+    with pytest.raises(counters.CountersUnavailable):
+        counters.parse(REPORT.replace(old, new), ["dram_read"])
+
+
+def test_rtx_50_has_its_own_names():
+    assert counters.metrics_for(["dram_read"], (10, 0)) == ["dram__bytes_read.sum"]
+    assert counters.metrics_for(["dram_read"], (12, 0)) == ["dram__bytes_op_read.sum"]
+    theirs = REPORT.replace("dram__bytes", "dram__bytes_op")
+    assert counters.parse(theirs, ["dram_bytes"]) == counters.parse(REPORT, ["dram_bytes"])
+
+
+def test_under_wsl_counters_are_unlocked_in_windows(monkeypatch):
+    monkeypatch.setattr("platform.release", lambda: "6.6.87.2-microsoft-standard-WSL2")
+    with pytest.raises(counters.CountersUnavailable, match="Control Panel"):
+        counters.parse("ERR_NVGPUCTRPERM", ["sectors"])
+
+
 def test_calls_survive_the_journey_to_a_second_process(tmp_path):
     counters.pack([partial(kernels.transpose, torch.eye(2, 3))], tmp_path / "calls")
     program = "import sys, pathlib; from tutorlib.measure.counters import unpack\n"
@@ -60,7 +90,7 @@ def test_the_timer_takes_turns_and_waits_for_the_gpu():
 @pytest.mark.gpu
 def test_a_card_missing_from_the_table_gets_measured_peaks(monkeypatch):
     monkeypatch.setattr(device, "identify", lambda name, sms: None)
-    card = device.current_gpu.__wrapped__()
+    card = device._card.__wrapped__(torch.cuda.current_device())
     assert card.peaks_from == "measured" and min(card.bandwidth, card.fp32, card.fp16) > 0
 
 

@@ -12,8 +12,8 @@ from tutorlib import analyze, models, views
 from tutorlib.measure import recording, recording_file
 from tutorlib.model_cost import calibration, fitting
 from tutorlib.model_cost.microbenchmarks import microbenchmarks
-from tutorlib.model_cost.precision import patch_precision
 from tutorlib.models.accelerators import Efficiency
+from tutorlib.runtime.precision import patch_precision
 
 TOY = models.Hardware(
     name="toy",

@@ -1,7 +1,7 @@
 """The model behind lesson 16's pictures, against sums that can be done by hand."""
 
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, product
 
 import pytest
 from hypothesis import given, settings
@@ -38,6 +38,14 @@ def test_nothing_does_two_things_at_once(softmax, groups, overlap):
     assert [len(lane) for lane in lanes] == [12 * groups] + [12] * groups
     for lane in lanes:
         assert all(a.end <= b.start for a, b in pairwise(sorted(lane, key=lambda s: s.start)))
+
+
+@pytest.mark.parametrize("head_dim, overlap", list(product([64, 128], [False, True])))
+@pytest.mark.parametrize("groups", [1, 2, 3])
+def test_a_slower_softmax_never_keeps_the_tensor_cores_busier(groups, head_dim, overlap):
+    run = partial(models.timeline, groups=groups, head_dim=head_dim, overlap=overlap)
+    shares = [run(softmax).busy for softmax in range(400, 2001, 100)]
+    assert shares == sorted(shares, reverse=True)
 
 
 def test_bad_arguments_are_named():

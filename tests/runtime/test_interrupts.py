@@ -65,11 +65,11 @@ def solution(name):
     return answer_in(handout(name).code, name)
 
 
-X = torch.randn(3, 40)
+X, CUBIC = torch.randn(3, 40), solution("cubic")
 CALLS = {
     "trace": lambda: tutorlib.trace(kernels.softmax, X),
     "a kernel": lambda: kernels.softmax(X),
-    "check": lambda cubic=solution("cubic"): tutorlib.check("cubic", cubic),
+    "check": lambda: tutorlib.check("cubic", CUBIC),
     "analyze": lambda: tutorlib.analyze(torch.relu, X),
 }
 
@@ -128,7 +128,7 @@ def test_an_endless_kernel_can_be_interrupted(ctrl_c):
 @pytest.mark.parametrize("seconds", with_repeats([2, 11], always=[2]))
 def test_a_pause_fails_nobody(monkeypatch, seconds):
     monkeypatch.setattr("tutorlib.exercises.kernel_tasks.SECONDS", 0.5)
-    cubic, pausers = solution("cubic"), []
+    pausers = []
 
     def paused_once(x):
         if not pausers:
@@ -137,7 +137,7 @@ def test_a_pause_fails_nobody(monkeypatch, seconds):
             start = time.monotonic()
             while time.monotonic() - start < seconds:
                 pass
-        return cubic(x)
+        return CUBIC(x)
 
     verdict = tutorlib.check("cubic", paused_once)
     assert pausers[0].wait() == 0 and verdict.passed, verdict.message

@@ -1,4 +1,5 @@
 import itertools
+import math
 import re
 import runpy
 from functools import partial
@@ -6,16 +7,19 @@ from xml.etree import ElementTree
 
 import pytest
 import torch
+from matplotlib.axes import Axes
 from support.blocks import BLOCKS
 from support.lessons import ROOT
 from support.numerics import assert_close, attention_reference
+from support.panels import move
 from support.repeats import each_card
 
 import tutorlib
-from tutorlib import kernels, models, widgets
+from tutorlib import kernels, models, views, widgets
 from tutorlib.classroom import notebooks
 from tutorlib.course import runner
 from tutorlib.measure import journal
+from tutorlib.models.units import pretty
 from tutorlib.runtime.resources import resources
 
 
@@ -37,12 +41,6 @@ def lesson_attention(tmp_path):
     header = "import torch, triton, triton.language as tl"
     (tmp_path / "lesson.py").write_text("\n".join([header, *parts]))
     return runpy.run_path(str(tmp_path / "lesson.py"))["attention"]
-
-
-def move(panel, **values):
-    for name, value in values.items():
-        panel.controls[name].value = value
-    return "\n".join(view.text for view in panel.views)
 
 
 def test_the_sector_widget():
@@ -174,6 +172,67 @@ def test_the_energy_widget_leaves_the_launches_behind_with_a_batch():
     assert "MLP | launch" in move(panel, fuse=True)
     assert "MLP | compute" in move(panel, batch=16_384)
     assert "MLP | memory" in move(panel, machine="KPU T256")
+
+
+def test_the_resource_map_counts_the_embedding_in_a_step():
+    least = {"width": 256, "heads": 1, "depth": 2, "length": 128, "batch": 1}
+    shown = move(widgets.resource_map(models.gpu("H100")), **least)
+    weights = 12 * 256**2 * 2 + 32_000 * 256
+    needs = float(re.search(r"needs ([\d.]+)\sMiB", shown)[1])
+    assert f"| {weights / 1e6:.2f} |" in shown and 16 * weights <= needs * 2**20 < 17 * weights
+
+
+TOKENS = torch.nn.Sequential(torch.nn.Embedding(99, 8), torch.nn.Linear(8, 8))
+
+
+@pytest.mark.parametrize(
+    "model, x",
+    [
+        (torch.nn.Linear(8, 8).half(), torch.ones(3, 8).half()),
+        (torch.nn.Linear(8, 8).bfloat16(), torch.ones(3, 8).bfloat16()),
+        (TOKENS, torch.ones(3, 5, dtype=torch.int64)),
+    ],
+    ids=["fp16", "bf16", "tokens"],
+)
+def test_the_energy_widget_takes_an_input_or_its_shape(model, x):
+    energy = pretty(tutorlib.analyze(model, x[:1]).energy_j, "J").replace(" ", "\xa0")
+    for example in (x, x.shape[1:]):
+        assert f"| {energy} |" in move(widgets.energy(models.gpu("H100"), {"it": (model, example)}))
+
+
+def test_widgets_warn_of_an_unknown_operator_as_analyze_does():
+    found = tutorlib.analyze(torch.sort, torch.ones(1, 8))
+    for panel in widgets.energy(found.hardware, {"it": (torch.sort, (8,))}), widgets.amdahl(found):
+        assert "No cost rule for: sort" in move(panel)
+
+
+def test_the_energy_widget_idles_as_it_is_told_and_gives_all_three_parts():
+    model, x = BLOCKS["mlp"]()
+    found = tutorlib.analyze(model, x)
+    assert found.hardware.idling_at(math.nan) is found.hardware
+    panel = widgets.energy(machine := found.hardware.idling_at(137), {"MLP": (model, x)})
+    assert "static | memory | compute" in move(panel) and "idle at 137 W" in move(panel)
+    assert found.on(machine).static_j == pytest.approx(137 * found.latency_s)
+
+
+@pytest.mark.parametrize("block", BLOCKS)
+@pytest.mark.parametrize("gpu", ["H100", "KPU T256"])
+def test_the_energy_widget_has_a_bar_for_each_fused_kernel(block, gpu):
+    found = tutorlib.analyze(*BLOCKS[block](), gpu=gpu)
+    fused = found.fused()
+    assert views.costs(fused, by="kernel", top=99).text.count("\n") == len(fused.groups) + 2
+    assert fused.energy_j <= found.energy_j
+    assert "Energy by kernel, fused" in move(
+        widgets.energy(found.hardware, {block: BLOCKS[block]()}), fuse=True
+    )
+
+
+def test_an_empty_series_is_not_called_unrecorded(monkeypatch):
+    labels = []
+    monkeypatch.setattr(Axes, "plot", lambda *args, label, **kwargs: labels.append(label))
+    monkeypatch.setattr(Axes, "legend", lambda *args, **kwargs: None)
+    views.lines({"fits": {}, "does not": {1: 2.0}, "timed": {1: math.nan}}, "A title", "x", "y")
+    assert labels == ["does not", "timed (not recorded)"]
 
 
 def test_the_amdahl_widget():

@@ -70,7 +70,9 @@ def main(job_file: Path, marks_file: Path) -> None:
         # At once, as in the notebook: a later cell may use a kernel's name again.
         for name in cell["completes"]:
             verdict = _mark(name, shell.user_ns, errors[name], job["seed"])
-            detail = _why_not(verdict, setup_error) if verdict.status in (FAILED, NOT_GRADED) else ""
+            detail = (
+                _why_not(verdict, setup_error) if verdict.status in (FAILED, NOT_GRADED) else ""
+            )
             with marks_file.open("a", encoding="utf-8") as file:
                 file.write(json.dumps([name, verdict.status, detail]) + "\n")
 

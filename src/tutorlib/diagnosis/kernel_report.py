@@ -26,6 +26,7 @@ from tutorlib.measure import journal
 from tutorlib.measure.device import live_gpu
 from tutorlib.measure.meter import Values, lessons_meter
 from tutorlib.measure.reading import Reading
+from tutorlib.runtime.cards import on_the_card_of
 from tutorlib.runtime.guard import FAILURES, TimeUp, described, time_limit
 from tutorlib.runtime.interrupts import tidy_interrupts
 from tutorlib.runtime.launches import tensors_in
@@ -73,15 +74,20 @@ def report(
     require_launcher(fn, "report")
     if reference is not None and not callable(reference):
         raise TypeError("reference must be a function of the same inputs, and not its result.")
-    case, call = _Case(fn, inputs, reference), partial(report, fn, *inputs, reference=reference)
+    with tidy_interrupts(), on_the_card_of(*inputs):
+        return _examined(_Case(fn, inputs, reference))
+
+
+def _examined(case: _Case) -> Report:
+    call = partial(report, case.fn, *case.inputs, reference=case.reference)
     live, meter = live_gpu(), lessons_meter()
     recorded = {} if live else _recorded(call)
     found = Report(meter.gpu if meter and recorded else live or models.gpu("H100"))
-    tensors = list(tensors_in(inputs))
+    tensors = list(tensors_in(case.inputs))
     hollow = any(x.is_meta for x in tensors)
     can_be_timed = bool(recorded) or bool(live and not hollow)
     measured: dict[str, float] = {}
-    with tidy_interrupts(), torch.no_grad():
+    with torch.no_grad():
         small = not hollow and sum(x.numel() for x in tensors) <= _MOST_INPUT
         trace = _traced(found, case) if small else None
         if trace is None and not found.faults:

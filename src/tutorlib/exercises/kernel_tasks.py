@@ -90,7 +90,7 @@ class KernelTask:
             if watched.cut_short:
                 raise _CutShort(
                     f"It was still at work on {run} after {watched.seconds:.0f} s of CPU time, "
-                    "with no fault so far. This machine may be too slow, or its tiles far too large."
+                    "with no fault so far. This machine may be too slow, or the tiles too large."
                 )
             if isinstance(error, TimeUp):
                 error.args = (f"Stopped after {SECONDS:g} s.",)

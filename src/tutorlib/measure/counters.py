@@ -3,11 +3,16 @@
 import csv
 import io
 import linecache
+import marshal
+import os
 import pickle
+import platform
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
+import types
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -26,6 +31,12 @@ METRICS = {
     "dram_read": ["dram__bytes_read.sum"],
     "dram_bytes": ["dram__bytes_read.sum", "dram__bytes_write.sum"],
 }
+_RENAMED_IN_RTX_50 = {
+    "dram__bytes_read.sum": "dram__bytes_op_read.sum",
+    "dram__bytes_write.sum": "dram__bytes_op_write.sum",
+}
+# A count as ncu prints it in English. Three digits after a point are another locale's thousands.
+_COUNT = re.compile(r"(\d+|\d{1,3}(,\d{3})+)(\.(?!\d{3}$)\d+)?")
 _PATIENCE = 300
 _SEPARATOR = "spin_kernel"  # what torch.cuda._sleep launches; one goes before each call
 
@@ -53,6 +64,8 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, torch.Tensor) and obj.is_cuda and obj.is_floating_point():
             return _stand_in, (tuple(obj.shape), obj.stride(), obj.storage_offset(), obj.dtype)
+        if isinstance(obj, types.CodeType):  # cloudpickle would drop the name of its cell
+            return marshal.loads, (marshal.dumps(obj),)
         if isinstance(obj, CudaKernel):
             return _cuda_kernel, (obj.source, obj.defines)
         if (triton := sys.modules.get("triton")) and isinstance(obj, triton.JITFunction):
@@ -63,7 +76,12 @@ class _Pickler(cloudpickle.Pickler):
 
 
 def pack(calls: Sequence[Callable[[], Any]], path: Path) -> None:
-    cells = {name: entry for name, entry in linecache.cache.items() if entry[1:2] == (None,)}
+    # IPython 7 dates its cells. With no date, an entry is not thrown away for want of a file.
+    cells = {
+        name: (entry[0], None, *entry[2:])
+        for name, entry in linecache.cache.items()
+        if len(entry) == 4 and (entry[1] is None or not os.path.exists(entry[3]))
+    }
     with path.open("wb") as file:
         pickle.dump((sys.path, cells), file)  # Triton reads a kernel's source from the line cache
         _Pickler(file).dump(list(calls))
@@ -76,26 +94,48 @@ def unpack(path: Path) -> list[Callable[[], Any]]:
         return list(pickle.load(file))
 
 
+def metrics_for(names: Sequence[str], capability: tuple[int, int]) -> list[str]:
+    renamed = _RENAMED_IN_RTX_50 if capability >= (12, 0) else {}
+    return sorted({renamed.get(metric, metric) for name in names for metric in METRICS[name]})
+
+
+def _counted(row: dict[str, str], name: str) -> float:
+    total = 0.0
+    for metric in METRICS[name]:
+        text = row.get(metric) or row.get(_RENAMED_IN_RTX_50.get(metric, metric)) or ""
+        if not text[:1].isdigit():
+            raise CountersUnavailable(f"this GPU has no counter for {name}")
+        if not _COUNT.fullmatch(text):
+            raise CountersUnavailable(f"Nsight Compute wrote {text}, which could mean two numbers")
+        total += float(text.replace(",", ""))
+    return total
+
+
+def _who_may_read() -> str:
+    if "microsoft" in platform.release().lower():
+        return (
+            "Windows keeps the counters for administrators. Allow them in the NVIDIA Control "
+            "Panel, under Developer, Manage GPU Performance Counters"
+        )
+    return "the driver keeps the counters for administrators"
+
+
 def parse(report: str, names: Sequence[str]) -> list[dict[str, float]]:
     """Nsight Compute's CSV as one sum for each call, over all the kernels that it launched."""
     if "ERR_NVGPUCTRPERM" in report:
-        raise CountersUnavailable(
-            "the driver keeps the counters for administrators (ERR_NVGPUCTRPERM)"
-        )
+        raise CountersUnavailable(f"{_who_may_read()} (ERR_NVGPUCTRPERM)")
     _, header, rest = report.partition('"ID",')
-    totals: list[dict[str, float]] = []
+    calls: list[list[dict[str, str]]] = []
     for row in csv.DictReader(io.StringIO(header + rest)):
         if not row["ID"].isdigit():
             continue
         if _SEPARATOR in row["Kernel Name"]:
-            totals.append(dict.fromkeys(names, 0.0))
-            continue
-        for name in names:
-            try:
-                totals[-1][name] += sum(float(row[m].replace(",", "")) for m in METRICS[name])
-            except (KeyError, ValueError):
-                raise CountersUnavailable(f"this GPU has no counter for {name}") from None
-    return totals
+            calls.append([])
+        elif calls:
+            calls[-1].append(row)
+    if not all(calls):
+        raise CountersUnavailable("Nsight Compute saw no kernel in one of the calls")
+    return [{name: sum(_counted(row, name) for row in rows) for name in names} for rows in calls]
 
 
 def count(calls: Sequence[Callable[[], Any]], names: Sequence[str]) -> list[dict[str, float]]:
@@ -103,15 +143,24 @@ def count(calls: Sequence[Callable[[], Any]], names: Sequence[str]) -> list[dict
     ncu = find_ncu()
     if ncu is None:
         raise CountersUnavailable("Nsight Compute (ncu) is not installed")
-    metrics = ",".join(sorted({metric for name in names for metric in METRICS[name]}))
+    metrics = ",".join(metrics_for(names, torch.cuda.get_device_capability()))
     torch.cuda.empty_cache()
     with tempfile.TemporaryDirectory() as folder:
         pack(calls, Path(folder) / "calls")
         command = [ncu, "--csv", "--page=raw", "--print-units=base", f"--metrics={metrics}"]
         command += ["--clock-control=none", "--profile-from-start=off"]
-        command += [sys.executable, "-m", __name__, f"{folder}/calls"]
+        command += [
+            sys.executable,
+            "-m",
+            __name__,
+            f"{folder}/calls",
+            str(torch.cuda.current_device()),
+        ]
+        in_english = os.environ | {"LC_ALL": "C"}
         try:
-            done = subprocess.run(command, capture_output=True, text=True, timeout=_PATIENCE)
+            done = subprocess.run(
+                command, env=in_english, capture_output=True, text=True, timeout=_PATIENCE
+            )
         except subprocess.TimeoutExpired:
             raise CountersUnavailable(f"Nsight Compute gave no answer in {_PATIENCE} s") from None
     totals = parse(done.stdout, names)
@@ -121,7 +170,8 @@ def count(calls: Sequence[Callable[[], Any]], names: Sequence[str]) -> list[dict
     return totals
 
 
-def _profiled_run(path: Path) -> None:
+def _profiled_run(path: Path, card: int) -> None:
+    torch.cuda.set_device(card)
     calls = unpack(path)
     for call in calls:
         call()  # compiles
@@ -134,4 +184,4 @@ def _profiled_run(path: Path) -> None:
 
 
 if __name__ == "__main__":
-    _profiled_run(Path(sys.argv[1]))
+    _profiled_run(Path(sys.argv[1]), int(sys.argv[2]))

@@ -15,6 +15,8 @@ from tutorlib.measure import journal
 from tutorlib.measure.recording import RecordingError
 from tutorlib.measure.timer import time_calls
 from tutorlib.models.gpus import GPU, identify
+from tutorlib.runtime.cards import has_usable_gpu
+from tutorlib.runtime.precision import patch_precision
 
 
 def describe(card: Any) -> GPU:
@@ -41,11 +43,8 @@ def with_measured_peaks(gpu: GPU) -> GPU:
 
     def matmul_rate(dtype: torch.dtype, tf32: bool = False) -> float:
         a = torch.randn(4096, 4096, device="cuda", dtype=dtype)
-        before, torch.backends.cuda.matmul.allow_tf32 = torch.backends.cuda.matmul.allow_tf32, tf32
-        try:
+        with patch_precision(matmul="tf32" if tf32 else "ieee"):
             return 2 * 4096**3 / time_calls([partial(torch.matmul, a, a)])[0]
-        finally:
-            torch.backends.cuda.matmul.allow_tf32 = before
 
     x = torch.randn(gpu.streaming_size // 4, device="cuda")
     return dataclasses.replace(
@@ -59,11 +58,14 @@ def with_measured_peaks(gpu: GPU) -> GPU:
 
 
 @cache
-def current_gpu() -> GPU | None:
-    if not torch.cuda.is_available():
-        return None
-    gpu = describe(torch.cuda.get_device_properties(torch.cuda.current_device()))
+def _card(index: int) -> GPU:
+    """It must be the current one, in case its peaks have to be measured."""
+    gpu = describe(torch.cuda.get_device_properties(index))
     return gpu if gpu.bandwidth else with_measured_peaks(gpu)
+
+
+def current_gpu() -> GPU | None:
+    return _card(torch.cuda.current_device()) if has_usable_gpu() else None
 
 
 def require_gpu(task: str) -> GPU:

@@ -35,8 +35,8 @@ class Steady:
 
 
 @contextmanager
-def energy_counter() -> Iterator[Callable[[], float]]:
-    """Reads this GPU's joules so far. NVML numbers cards its own way, so it goes by UUID."""
+def _nvml() -> Iterator[tuple[Any, Any]]:
+    """NVML, and its handle of this GPU. It numbers cards its own way, so that goes by UUID."""
     try:
         import pynvml
     except ImportError:
@@ -45,12 +45,27 @@ def energy_counter() -> Iterator[Callable[[], float]]:
         pynvml.nvmlInit()
         try:
             uuid = torch.cuda.get_device_properties(torch.cuda.current_device()).uuid
-            card = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}")
-            yield lambda: pynvml.nvmlDeviceGetTotalEnergyConsumption(card) / 1e3
+            yield pynvml, pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}")
         finally:
             pynvml.nvmlShutdown()
     except pynvml.NVMLError as error:
         raise EnergyUnavailable(f"NVML gives no energy counter for this GPU ({error})") from None
+
+
+@contextmanager
+def energy_counter() -> Iterator[Callable[[], float]]:
+    """Reads this GPU's joules so far."""
+    with _nvml() as (nvml, card):
+        yield lambda: nvml.nvmlDeviceGetTotalEnergyConsumption(card) / 1e3
+
+
+def power_limit() -> float | None:
+    """The watts that this GPU may draw, if its driver says."""
+    try:
+        with _nvml() as (nvml, card):
+            return float(nvml.nvmlDeviceGetEnforcedPowerLimit(card)) / 1e3
+    except EnergyUnavailable:
+        return None
 
 
 def mean_watts(read: Callable[[], float], keep_busy: Callable[[], Any], seconds: float) -> float:

@@ -5,9 +5,12 @@ import os
 import weakref
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from tutorlib import models
 from tutorlib.measure import counters, energy, journal, recording, recording_file, shelf
@@ -16,6 +19,7 @@ from tutorlib.measure.fingerprint import Signature, TimedCode, signature
 from tutorlib.measure.first_release import FirstRelease
 from tutorlib.measure.reading import UNAVAILABLE, Reading
 from tutorlib.measure.timer import time_calls, time_on_cpu
+from tutorlib.runtime.cards import on_the_card_of
 from tutorlib.runtime.launches import tensors_in
 from tutorlib.runtime.resources import Resources, resources
 from tutorlib.tracing.sampling import estimate
@@ -23,6 +27,7 @@ from tutorlib.tracing.sampling import estimate
 Call = Callable[[], Any]
 Values = dict[str, Reading]
 
+_REFUSALS = "No available kernel", "No viable backend", "No execution plans", "No valid execution"
 _meters: list[weakref.ref["Meter"]] = []
 
 
@@ -41,13 +46,18 @@ class Meter:
         self.recording = recording_file.load(path) if path.exists() else None
         if self.recording and self.recording.lesson != lesson:
             raise recording.RecordingError(f"{path} is of {self.recording.lesson}, not {lesson}.")
-        self.gpu = here or (self.recording.gpu if self.recording else models.gpu(shelf.DEFAULT))
+        self._gpu = here or (self.recording.gpu if self.recording else models.gpu(shelf.DEFAULT))
         self.device, self.big = ("cuda", "cuda") if self.live else ("cpu", "meta")
         self._tell = tell
         self._asked: Counter[tuple[str, Signature]] = Counter()
         _meters.append(weakref.ref(self))
         if self.live:
             journal.note("live", gpu=dataclasses.asdict(self.gpu), software=software())
+
+    @property
+    def gpu(self) -> models.GPU:
+        """When live, it follows `torch.cuda.set_device`."""
+        return (current_gpu() if self.live else None) or self._gpu
 
     def time(
         self, fn: Callable[..., Any], /, *args: Any, cache: str = "cold", **kw: Any
@@ -66,19 +76,35 @@ class Meter:
         for call in calls:
             self._require_big(call)
         if self.live:
-            times = zip(calls, time_calls(calls, cold=cache == "cold"), strict=True)
-            found = [self.keep(kind, call, {"time": time}) for call, time in times]
+            with _on_their_card(*calls):
+                found = self._race_here(kind, dict(zip(rivals, calls, strict=True)), cache)
         else:
             found = [self.replay(kind, call) for call in calls]
         return {
             label: _one(values, "time", "s") for label, values in zip(rivals, found, strict=True)
         }
 
+    def _race_here(self, kind: str, calls: dict[Any, Call], cache: str) -> list[Values]:
+        """One of PyTorch's attention back ends that refuses this card is left out of a race."""
+        found: dict[Any, Values] = {}
+        for label, call in calls.items():
+            if len(calls) > 1 and _is_refused(call):
+                self._tell(
+                    f"{label} is left out: that back end refuses this on the {self.gpu.name}."
+                )
+                found[label] = {"time": Reading.absent(UNAVAILABLE)}
+        if running := {label: call for label, call in calls.items() if label not in found}:
+            times = time_calls(list(running.values()), cold=cache == "cold")
+            for (label, call), time in zip(running.items(), times, strict=True):
+                found[label] = self.keep(kind, call, {"time": time})
+        return [found[label] for label in calls]
+
     def measure(self, fn: Callable[..., Any], /, *args: Any, **kw: Any) -> Reading:
         """The number that `fn(*args, **kw)` returns on a GPU, such as a time that it took."""
         call = partial(fn, *args, **kw)
         if self.live:
-            return self.keep("value", call, {"value": float(call())})["value"]
+            with _on_their_card(call):
+                return self.keep("value", call, {"value": float(call())})["value"]
         return _one(self.replay("value", call), "value")
 
     def measure_each(self, fn: Callable[..., Any], /, *args: Any, **kw: Any) -> Values:
@@ -88,7 +114,8 @@ class Meter:
         """
         call = partial(fn, *args, **kw)
         if self.live:
-            return self.keep("values", call, {key: float(value) for key, value in call().items()})
+            with _on_their_card(call):
+                return self.keep("values", call, {key: float(n) for key, n in call().items()})
         return self.replay("values", call) or defaultdict(Reading.absent)
 
     def steady(
@@ -101,9 +128,10 @@ class Meter:
         call = partial(fn or _nothing, *args, **kw)
         self._require_big(call)
         if self.live:
-            found = energy.steady(call, seconds) if fn else energy.idle(seconds)
-            power = {} if found.watts is None else {"power": found.watts}
-            values = self.keep("steady", call, {"time": found.seconds} | power)
+            with _on_their_card(call):
+                found = energy.steady(call, seconds) if fn else energy.idle(seconds)
+                power = {} if found.watts is None else {"power": found.watts}
+                values = self.keep("steady", call, {"time": found.seconds} | power)
             if found.watts is None:
                 self._tell(f"Energy is unavailable, because {found.why_not}.")
         else:
@@ -121,8 +149,10 @@ class Meter:
         kind, found = f"counters {', '.join(sorted(names))}", None
         if self.live:
             try:
-                totals = zip(calls.values(), counters.count([*calls.values()], names), strict=True)
-                found = [self.keep(kind, call, total) for call, total in totals]
+                with _on_their_card(*calls.values()):
+                    totals = counters.count([*calls.values()], names)
+                    counted = zip(calls.values(), totals, strict=True)
+                    found = [self.keep(kind, call, total) for call, total in counted]
             except counters.CountersUnavailable as reason:
                 self._tell(f"These counters come from the recording, because {reason}.")
         found = found or [self.replay(kind, call) for call in calls.values()]
@@ -141,7 +171,9 @@ class Meter:
 
     def compile(self, fn: Callable[..., Any], /, *args: Any, **kw: Any) -> Resources:
         """Registers, spills, shared memory and PTX of the Triton kernel that `fn` launches."""
-        return resources([partial(fn, *args, **kw)], self.gpu)[0]
+        call = partial(fn, *args, **kw)
+        with _on_their_card(call):
+            return resources([call], self.gpu)[0]
 
     def keep(self, kind: str, call: Call, values: dict[str, float]) -> Values:
         """Label values that were just measured, and offer them to a recording in progress."""
@@ -194,8 +226,7 @@ class Meter:
         return message
 
     def _require_big(self, call: partial[Any]) -> None:
-        given = tensors_in([*call.args, *call.keywords.values()])
-        if self.live and any(not tensor.is_cuda for tensor in given):
+        if self.live and any(not tensor.is_cuda for tensor in _tensors_of(call)):
             raise ValueError(
                 "Tensors to be timed belong on lab.big. For the CPU, use lab.cpu_time."
             )
@@ -204,6 +235,28 @@ class Meter:
 def lessons_meter() -> Meter | None:
     """The latest that is still held, and so not one that was opened for a single comparison."""
     return next(filter(None, (held() for held in reversed(_meters))), None)
+
+
+def _tensors_of(call: Call) -> list[torch.Tensor]:
+    given = [*call.args, *call.keywords.values()] if isinstance(call, partial) else []
+    return list(tensors_in(given))
+
+
+def _on_their_card(*calls: Call) -> AbstractContextManager[Any]:
+    tensors = [x for call in calls for x in _tensors_of(call) if x.is_cuda]
+    if len(cards := sorted({str(x.device) for x in tensors})) > 1:
+        raise ValueError(f"One measurement is of one GPU, and these are on {' and '.join(cards)}.")
+    return on_the_card_of(*tensors)
+
+
+def _is_refused(call: Call) -> bool:
+    try:
+        call()
+    except RuntimeError as error:
+        if not any(words in str(error) for words in _REFUSALS):
+            raise
+        return True
+    return False
 
 
 def _is_of_the_cpu(kind: str) -> bool:

@@ -7,8 +7,8 @@ from tutorlib.measure.energy import steady
 from tutorlib.measure.recording import Entry, Recording
 from tutorlib.measure.shelf import SHIPPED, folder_name
 from tutorlib.model_cost.microbenchmarks import microbenchmarks
-from tutorlib.model_cost.precision import patch_precision
 from tutorlib.models import GPU
+from tutorlib.runtime.precision import patch_precision
 
 NAME = "calibration"
 DEFAULTS = {"matmul": "ieee", "convolution": "tf32"}  # PyTorch's own
@@ -21,7 +21,7 @@ def path_for(gpu_name: str) -> Path:
 
 def calibrate(gpu: GPU) -> Recording:
     entries = []
-    for bench in microbenchmarks():
+    for bench in microbenchmarks(in_bf16=gpu.has_bf16):
         call, turns = bench.on_a_gpu()
         with patch_precision(**DEFAULTS):
             found = steady(call, _METERED_SECONDS if bench.metered else 0)

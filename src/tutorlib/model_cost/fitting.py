@@ -7,23 +7,25 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from tutorlib import models
 from tutorlib.measure import recording, recording_file, shelf
 from tutorlib.measure.device import current_gpu
+from tutorlib.measure.energy import power_limit
 from tutorlib.model_cost import calibration
 from tutorlib.model_cost.capture import capture
 from tutorlib.model_cost.microbenchmarks import microbenchmarks
-from tutorlib.model_cost.precision import patch_precision
 from tutorlib.model_cost.pricing import efforts, leader
 from tutorlib.model_cost.steps import MATMUL_KINDS, Step
 from tutorlib.models import GPU
-from tutorlib.models.accelerators import KPU_T256, PRECISIONS, TDP, Efficiency, Hardware
+from tutorlib.models.accelerators import KPU_T256, PRECISIONS, TDP, Efficiency, Hardware, family_of
+from tutorlib.runtime.precision import patch_precision
 
 Sample = tuple[list[Step], dict[str, float]]  # a kernel, and what was measured of it
 # Where nothing was measured: the shares of the power limit that an idle GPU draws, that DRAM adds
-# at full speed, and that arithmetic adds; and the limit of a card that is not in the table.
-_ASSUMED_SHARES, _ASSUMED_TDP = (0.2, 0.55, 0.8), 300
+# at full speed, and that arithmetic adds.
+_ASSUMED_SHARES = 0.2, 0.55, 0.8
 
 
 def hardware(gpu: str | GPU | Hardware) -> Hardware:
@@ -47,11 +49,32 @@ def hardware(gpu: str | GPU | Hardware) -> Hardware:
 
 
 def _peaks(gpu: GPU) -> dict[str, float]:
-    return {"fp32": gpu.fp32, "tf32": gpu.tf32 or gpu.fp32, "fp16": gpu.fp16}
+    peaks = {"fp32": gpu.fp32, "tf32": gpu.tf32 or gpu.fp32, "fp16": gpu.fp16}
+    return peaks if gpu.has_bf16 else peaks | {"bf16": gpu.fp32}
+
+
+def _known_power_limit(gpu: GPU) -> float | None:
+    """From the table, or from the driver if it is the card in use."""
+    if gpu.name in TDP:
+        return TDP[gpu.name]
+    return power_limit() if torch.cuda.is_initialized() and gpu == current_gpu() else None
+
+
+def _guessed_power_limit(gpu: GPU) -> float:
+    """That of the listed card that is most like it, scaled by their bandwidths."""
+
+    def distance(other: GPU) -> float:
+        shape = math.log(other.fp32 / other.bandwidth * gpu.bandwidth / gpu.fp32)
+        return math.hypot(shape, math.log(other.bandwidth / gpu.bandwidth))
+
+    like = min(models.GPUS.values(), key=distance)
+    return TDP[like.name] * gpu.bandwidth / like.bandwidth
 
 
 def _with_assumed_energy(gpu: GPU) -> Hardware:
-    idle, memory, compute = (share * TDP.get(gpu.name, _ASSUMED_TDP) for share in _ASSUMED_SHARES)
+    limit = _known_power_limit(gpu)
+    watts = limit or _guessed_power_limit(gpu)
+    idle, memory, compute = (share * watts for share in _ASSUMED_SHARES)
     return Hardware(
         name=gpu.name,
         peak=_peaks(gpu),
@@ -59,7 +82,7 @@ def _with_assumed_energy(gpu: GPU) -> Hardware:
         idle_watts=idle,
         joules_per_byte=memory / gpu.bandwidth,
         joules_per_flop={precision: compute / peak for precision, peak in _peaks(gpu).items()},
-        most_watts=TDP.get(gpu.name, math.inf),
+        most_watts=limit or math.inf,
         units=gpu.sms,
         on_chip=gpu.shared_per_block,
     )
@@ -68,6 +91,8 @@ def _with_assumed_energy(gpu: GPU) -> Hardware:
 def _assumed(gpu: GPU) -> Hardware:
     model = hardware(shelf.DEFAULT)
     source = f"modelled; efficiencies are the {model.name}'s, and energy constants are assumed"
+    if not _known_power_limit(gpu):
+        source += f", from a guess of {_guessed_power_limit(gpu):.0f} W for its power limit"
     borrowed = {"launch_s": model.launch_s, "efficiency": model.efficiency, "source": source}
     return replace(_with_assumed_energy(gpu), **borrowed)  # type: ignore[arg-type]
 
@@ -75,8 +100,9 @@ def _assumed(gpu: GPU) -> Hardware:
 def _samples(made: recording.Recording) -> list[Sample]:
     found = {entry.call: entry.values for entry in made.entries}
     samples = []
+    benches = {str(b): b for bf16 in (True, False) for b in microbenchmarks(in_bf16=bf16)}
     with patch_precision(**calibration.DEFAULTS):
-        for bench in (bench for bench in microbenchmarks() if str(bench) in found):
+        for bench in (bench for name, bench in benches.items() if name in found):
             samples.append((capture(bench.fn, bench.inputs("meta"), {}).steps, found[str(bench)]))
     return samples
 
@@ -103,7 +129,7 @@ def _energy(samples: list[Sample], timed: Hardware) -> list[float] | None:
     for kernel, values in samples:
         if watts := values.get("watts"):
             flops, nbytes = np.sum(efforts(kernel, timed), axis=0)
-            own = leader(kernel).precision
+            own = family_of(leader(kernel).precision)
             by_precision = [flops if each == own else 0.0 for each in PRECISIONS]
             amounts = [values["time"], nbytes, *by_precision]
             rows.append(np.array(amounts) / (watts * values["time"]))
@@ -130,6 +156,8 @@ def fitted(path: Path, gpu: GPU) -> Hardware:
         return replace(timed, source=f"{source}; energy constants are assumed")
     idle, a_byte, *a_flop = energy
     per_flop = dict(zip(PRECISIONS, a_flop, strict=True))
+    if not gpu.has_bf16:
+        per_flop["bf16"] = per_flop["fp32"]
     return replace(
         timed, idle_watts=idle, joules_per_byte=a_byte, joules_per_flop=per_flop, source=source
     )

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -11,8 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tutorlib.model_cost.precision import patch_precision
 from tutorlib.models.units import ceil_div
+from tutorlib.runtime.precision import patch_precision
 
 Shape = tuple[int, ...]
 _COLD_BYTES = 2**27  # of inputs, taken in turn so that they come from DRAM and not from L2
@@ -115,5 +115,9 @@ def _attention() -> Iterator[Microbenchmark]:
 _TYPES = torch.bfloat16, torch.float32
 
 
-def microbenchmarks() -> list[Microbenchmark]:
-    return [*_streaming(), *_matmuls(), *_convolutions(), *_attention()]
+def microbenchmarks(*, in_bf16: bool = True) -> list[Microbenchmark]:
+    """For a card whose tensor cores have no bf16, those of 16 bits are in fp16."""
+    benches = [*_streaming(), *_matmuls(), *_convolutions(), *_attention()]
+    if in_bf16:
+        return benches
+    return [replace(b, dtype=torch.float16) if b.dtype == torch.bfloat16 else b for b in benches]

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from tutorlib.model_cost.precision import precision_of
 from tutorlib.model_cost.steps import UNKNOWN, Step
+from tutorlib.models.accelerators import family_of
+from tutorlib.runtime.precision import precision_of
 
 Touched = list[tuple[Tensor, int]]
 Counted = tuple[Step, Touched, Touched]  # a step, what it reads, and what it writes
@@ -103,8 +104,9 @@ def _matmul(call: Call) -> Iterator[Counted]:
     a, b = call.inputs[:2] if call.name == "grouped_mm" else call.inputs[-2:]
     _require_one_dtype(call, a, b)
     flops = 2 * a.numel() * (b.shape[-1] if b.ndim > 1 else 1)
-    precision = variant = precision_of(a, "matmul")
-    if precision == "fp16" and any(
+    precision = precision_of(a, "matmul")
+    variant = family_of(precision)
+    if variant == "fp16" and any(
         max(x.stride()[-2:], default=0) % 2 for x in (a, b, *call.results)
     ):
         variant += ", odd rows"  # which cuBLAS can load only a number at a time
@@ -120,7 +122,7 @@ def _convolution(call: Call) -> Iterator[Counted]:
     precision = precision_of(x, "convolution")
     shape = "1 × 1" if math.prod(weight.shape[2:]) == 1 else "window"
     shape = "few channels" if weight.shape[1] < 8 else shape
-    variant = f"{precision}, {shape}"
+    variant = f"{family_of(precision)}, {shape}"
     step = call.step("convolution", "matmul", flops, precision=precision, variant=variant)
     yield step, whole(x, weight), whole(out)
     if bias:  # cuDNN leaves it to a kernel of its own
@@ -157,7 +159,7 @@ def _attention(call: Call) -> Iterator[Counted]:
     if call.given["is_causal"]:
         visible -= min(queries, keys) * (2 * keys - min(queries, keys)) // 2  # above the diagonal
     scores = math.prod(q.shape[:-2]) * visible
-    step = call.step("attention", "matmul", precision=precision, variant=precision)
+    step = call.step("attention", "matmul", precision=precision, variant=family_of(precision))
     first = replace(step, name="attention scores", flops=2 * scores * q.shape[-1])
     yield first, whole(q, k), []
     softmax = Step("attention softmax", "attention", "row", 5 * scores, joined=True)
@@ -262,7 +264,9 @@ def _channel_norm(call: Call) -> Iterator[Counted]:
     if measures := call.given.get("training", call.name == "group_norm"):
         yield call.step("reduction", flops=3 * x.numel(), name="statistics"), whole(x), []
     name, role = call.name.split("_legit")[0], "" if measures else "pointwise"
-    step = call.step("batch norm", role, 2 * x.numel(), name=name, variant=precision_of(x))
+    step = call.step(
+        "batch norm", role, 2 * x.numel(), name=name, variant=family_of(precision_of(x))
+    )
     yield step, whole(call.inputs), whole(out)
 
 

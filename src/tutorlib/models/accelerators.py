@@ -44,9 +44,9 @@ class Hardware:
     def __post_init__(self) -> None:
         for name in ("peak", "joules_per_flop"):
             given = getattr(self, name)
-            if isinstance(given, Mapping) and ("fp32" not in given or given.keys() - PRECISIONS):
-                raise ValueError(f"{name} needs fp32, and may have tf32 and fp16; got {[*given]}")
-        for precision in PRECISIONS:
+            if isinstance(given, Mapping) and not {"fp32"} <= set(given) <= {*PRECISIONS, "bf16"}:
+                raise ValueError(f"{name} needs fp32, and may have tf32, fp16 and bf16: {[*given]}")
+        for precision in (*PRECISIONS, "bf16"):
             require_at_least(1, peak=self.rate(precision))
             require_at_least(0, joules_per_flop=self.flop_energy(precision))
         require_at_least(1, bandwidth=self.bandwidth, units=self.units)
@@ -55,7 +55,7 @@ class Hardware:
         require_at_least(0, launch_s=self.launch_s, on_chip=self.on_chip)
 
     def idling_at(self, watts: float) -> "Hardware":
-        """With an idle power that was measured. One that could not be, and is NaN, changes nothing."""
+        """With an idle power that was measured. NaN, where it could not be, changes nothing."""
         if math.isnan(watts):
             return self
         source = f"{self.source}; idle at {watts:.0f} W, as measured"
@@ -72,8 +72,15 @@ class Hardware:
         return known or Efficiency(self.launch_s)
 
 
+def family_of(precision: str) -> str:
+    """bf16 counts as fp16, unless a machine has a figure of its own for it."""
+    return "fp16" if precision == "bf16" else precision
+
+
 def _for(given: ByPrecision, precision: str) -> float:
-    return given.get(precision, given["fp32"]) if isinstance(given, Mapping) else given
+    if not isinstance(given, Mapping):
+        return given
+    return given.get(precision, given.get(family_of(precision), given["fp32"]))
 
 
 # docs/sources.md credits it. A FLOP's energy is what the rest leaves of its 30 W, at full rate.

@@ -38,6 +38,11 @@ class GPU:
         return 24 if major >= 11 or (major, minor) == (8, 9) else 32
 
     @property
+    def has_bf16(self) -> bool:
+        """Before Ampere, bf16 is computed in fp32, and not on the tensor cores."""
+        return self.capability >= (8, 0)
+
+    @property
     def has_tensor_memory(self) -> bool:
         """Data-centre Blackwell has, and the RTX 50 cards have not."""
         return self.capability[0] in (10, 11)

@@ -2,11 +2,13 @@
 
 import ctypes
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import torch
 
+from tutorlib.runtime.cards import has_usable_gpu, on_the_card_of
+from tutorlib.runtime.launches import tensors_in
 from tutorlib.runtime.native import CompileError, NativeFunction
 
 
@@ -48,7 +50,8 @@ class CudaKernel(NativeFunction):
     def __init__(self, source: str, **defines: Any) -> None:
         heading = r'extern\s+"C"\s+__global__\s+void\s+(?:__launch_bounds__\([^)]*\))?'
         super().__init__(source, heading, 'extern "C" __global__ void f(...) {', defines)
-        if torch.cuda.is_available():
+        self._loaded: dict[int, Any] = {}  # by the GPU's index
+        if has_usable_gpu():
             self.compile(torch.cuda.get_device_capability())
         elif has_nvrtc():
             self.compile((9, 0))
@@ -59,27 +62,34 @@ class CudaKernel(NativeFunction):
         source = f"{defines}#line 1\n{self.source}"
         return _cubin(source, self.__name__, "sm_{}{}".format(*capability))
 
-    @cached_property
-    def _kernel(self) -> Any:
-        return self.compile(torch.cuda.get_device_capability()).get_kernel(self.__name__)
+    def _launch(self, blocks: Any, threads: Any, values: list[Any]) -> None:
+        """On the current GPU."""
+        from cuda import core
+
+        index = torch.cuda.current_device()
+        core.Device(index).set_current()
+        if index not in self._loaded:
+            cubin = self.compile(torch.cuda.get_device_capability())
+            self._loaded[index] = cubin.get_kernel(self.__name__)
+        stream = core.Stream.from_handle(torch.cuda.current_stream().cuda_stream)
+        config = core.LaunchConfig(grid=blocks, block=threads)
+        pointers_as_ints = [v.value or 0 if type(v) is ctypes.c_void_p else v for v in values]
+        core.launch(stream, config, self._loaded[index], *pointers_as_ints)
 
     def __getitem__(self, shape: tuple[Any, Any]) -> Callable[..., None]:
         if not isinstance(shape, tuple) or len(shape) != 2:
             raise TypeError(f"Launch it as {self.__name__}[blocks, threads](...).")
 
         def launch(*args: Any) -> None:
-            if not torch.cuda.is_available():
+            if not has_usable_gpu():
                 raise RuntimeError(
                     f"{self.__name__} is CUDA C++, which runs only on a GPU. With none, lab.time "
                     "and lab.verify give its recorded results."
                 )
-            from cuda import core
-
             values = self._convert(args, "cuda")
-            core.Device(torch.cuda.current_device()).set_current()
-            stream = core.Stream.from_handle(torch.cuda.current_stream().cuda_stream)
-            config = core.LaunchConfig(grid=shape[0], block=shape[1])
-            pointers_as_ints = [v.value or 0 if type(v) is ctypes.c_void_p else v for v in values]
-            core.launch(stream, config, self._kernel, *pointers_as_ints)
+            if len(cards := {str(x.device) for x in tensors_in(args)}) > 1:
+                raise ValueError(f"{self.__name__} got tensors on {' and '.join(sorted(cards))}.")
+            with on_the_card_of(*args):
+                self._launch(shape[0], shape[1], values)
 
         return launch

@@ -50,7 +50,9 @@ def _dump(cubin: bytes, what: str) -> str:
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(cubin)
         file.flush()
-        return subprocess.check_output([adapter.cuobjdump(), what, file.name], text=True)
+        # Its warnings, of sections that it does not know, would land in the notebook.
+        command = [adapter.cuobjdump(), what, file.name]
+        return subprocess.check_output(command, text=True, stderr=subprocess.PIPE)
 
 
 def planned_launches(call: Callable[[], Any], gpu: GPU, *, fast: bool = False) -> list[Launch]:

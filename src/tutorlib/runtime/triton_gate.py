@@ -7,18 +7,24 @@ import types
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
+from unittest.mock import patch
 
 from tutorlib.runtime.errors import TESTED_TRITON, TritonUnavailable
 from tutorlib.runtime.launches import Launch
 
 
 def has_triton() -> bool:
-    return importlib.util.find_spec("triton") is not None
+    """One that tutorlib can work with."""
+    try:
+        require_triton()
+    except TritonUnavailable:
+        return False
+    return True
 
 
 def require_triton() -> types.ModuleType:
     """The adapter, or an error that says why this machine's Triton will not do."""
-    if not has_triton():
+    if importlib.util.find_spec("triton") is None:
         raise TritonUnavailable(
             "This needs Triton, which is not installed. It runs on Linux, and on Windows under "
             "WSL2. Models, diagrams, recordings and analyze work without it."
@@ -48,6 +54,10 @@ else:
 
 def divert(
     handler: Callable[[Launch], None], *, keep_cuda: bool = False
-) -> AbstractContextManager[None]:
-    """The adapter's `divert`. With no Triton there are no launches, so there is nothing to do."""
-    return adapter.divert(handler, keep_cuda=keep_cuda) if has_triton() else nullcontext()
+) -> AbstractContextManager[Any]:
+    """The adapter's `divert`. With a Triton that will not do, a launch raises the reason."""
+    if has_triton():
+        return adapter.divert(handler, keep_cuda=keep_cuda)
+    if triton := sys.modules.get("triton"):
+        return patch.object(triton.JITFunction, "run", lambda *args, **kwargs: require_triton())
+    return nullcontext()

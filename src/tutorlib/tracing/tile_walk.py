@@ -39,7 +39,9 @@ class TileWalk:
         """The share of the score matrix that lies in some tile."""
         seen = np.zeros((self.queries, self.keys), bool)
         for visit in self.visits:
-            seen[visit.queries.start : visit.queries.stop, visit.keys.start : visit.keys.stop] = True
+            seen[visit.queries.start : visit.queries.stop, visit.keys.start : visit.keys.stop] = (
+                True
+            )
         return float(seen.mean())
 
 

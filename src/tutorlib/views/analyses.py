@@ -37,7 +37,9 @@ def _parts(
             f"{n}. {_label(op)}": op for n, op in enumerate(analysis.ops, 1)
         }
     elif by == "kernel":
-        parts = {f"{n}. {_kernel_label(ops)}": total(ops) for n, ops in enumerate(analysis.groups, 1)}
+        parts = {
+            f"{n}. {_kernel_label(ops)}": total(ops) for n, ops in enumerate(analysis.groups, 1)
+        }
     elif by == "module":
         parts = {name or "(top level)": cost for name, cost in analysis.by_module(depth).items()}
     elif by == "name":

@@ -131,7 +131,7 @@ class Explorer(Panel):
     def _about_time(self, card: GPU, time: float | None) -> str:
         if time:
             return ""
-        if self._lab.live and card is self._lab.gpu:
+        if self._lab.live and card == self._lab.gpu:
             return "Press Measure to time it."
         if self._lab.recording and card.name == self._lab.recording.gpu.name:
             return "Time: not recorded for this code."

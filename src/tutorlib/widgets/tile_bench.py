@@ -101,7 +101,7 @@ class TileBench:
 
     def measure(self, gpu: GPU, tiles: list[Tile]) -> None:
         """Compile these tiles for `gpu` and, if that is the GPU at hand, time those that fit."""
-        here = self._lab.live and gpu is self._lab.gpu
+        here = self._lab.live and gpu == self._lab.gpu
         inputs = _random(self._problem.shapes, "cuda") if here else self._hollow
         calls = {tile: self._call(tile, inputs) for tile in tiles}
         with self._busy(f"Compiling for the {gpu.name}"):

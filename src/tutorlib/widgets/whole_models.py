@@ -93,9 +93,9 @@ def energy(gpu: GPU | Hardware, blocks: Mapping[str, tuple[Callable[..., Any], E
             "bound": found.bound,
             "latency [s]": found.latency_s,
             "energy [J]": found.energy_j,
-            "static [%]": found.static_j / found.energy_j,
-            "memory [%]": found.memory_j / found.energy_j,
-            "compute [%]": found.compute_j / found.energy_j,
+            "static [J]": found.static_j,
+            "memory [J]": found.memory_j,
+            "compute [J]": found.compute_j,
             "for each example [J]": found.energy_j / batch,
             "EDP [J·s]": found.edp,
         }

@@ -9,6 +9,7 @@ import numpy as np
 from triton.runtime import jit
 from triton.runtime.autotuner import Autotuner
 
+from tutorlib.runtime.cards import on_the_card_of
 from tutorlib.runtime.errors import KernelRuleError
 from tutorlib.runtime.launches import Launch, tensors_in
 from tutorlib.runtime.triton_adapter.helpers import forget_if_outdated
@@ -27,7 +28,8 @@ def divert(handler: Callable[[Launch], None], *, keep_cuda: bool = False) -> Ite
         forget_if_outdated(kernel)
         if stays(args, kwargs):
             try:
-                return run(kernel, *args, grid=grid, warmup=warmup, **kwargs)
+                with on_the_card_of(*args, *kwargs.values()):
+                    return run(kernel, *args, grid=grid, warmup=warmup, **kwargs)
             except Exception as error:
                 explain(error)
                 raise
@@ -41,7 +43,8 @@ def divert(handler: Callable[[Launch], None], *, keep_cuda: bool = False) -> Ite
 
     def first_config(tuner: Any, *args: Any, **kwargs: Any) -> Any:
         if stays(args, kwargs):
-            return tune(tuner, *args, **kwargs)
+            with on_the_card_of(*args, *kwargs.values()):
+                return tune(tuner, *args, **kwargs)
         with patch.object(tuner, "configs", tuner.configs[:1]):  # tuning would need a GPU
             return tune(tuner, *args, **kwargs)
 

@@ -15,7 +15,7 @@ def _settings() -> dict[str, Any]:
 def precision_of(x: torch.Tensor, kind: str = "") -> str:
     """fp64 has no roof of its own here, and gets that of fp32."""
     if x.itemsize == 2:
-        return "fp16"
+        return "bf16" if x.dtype == torch.bfloat16 else "fp16"
     allowed = kind in _settings() and _settings()[kind].fp32_precision == "tf32"
     return "tf32" if allowed and x.itemsize == 4 else "fp32"
 
