@@ -13,8 +13,8 @@ ON_ANY_STACK := tests/end_to_end/test_in_a_kernel.py
 REPOSITORY ?= $(shell git remote get-url origin)
 
 .PHONY: lab setup lint test test-fast test-all test-newest test-colab test-unpinned test-gpu \
-	memcheck release-check hold-release record render figures colab screenshot site wheel bench \
-	bench-predictions bench-grading bench-sliders
+	test-as test-cards memcheck release-check hold-release record render figures colab screenshot \
+	site wheel bench bench-predictions bench-grading bench-sliders
 
 lab: $(READY)
 	$(BIN)/tutorlib doctor || true
@@ -77,6 +77,16 @@ test-unpinned: $(READY)
 test-gpu: $(READY)
 	$(PARALLEL) --require-gpu -m gpu tests
 	$(LESSONS) --require-gpu
+
+# On a newer GPU, as in: make test-as CARD=T4. It checks values, and that nothing stops.
+test-as: IMITATING = TUTORLIB_IMITATED="$(CARD)" PYTHONPATH=$(abspath tools/imitation):$$PYTHONPATH
+test-as: $(READY)
+	$(IMITATING) $(PARALLEL) --require-gpu -m gpu tests
+	$(IMITATING) $(LESSONS) --require-gpu
+
+test-cards: test-gpu
+	$(MAKE) test-as CARD=T4
+	$(MAKE) test-as CARD=L4
 
 # Without the caching allocator every tensor is an allocation of its own, whose end can be checked.
 # It is one process, because compute-sanitizer crashed on pytest's parallel workers.

@@ -37,7 +37,8 @@ def pytest_configure(config):
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers(config):
     """On a GPU, lessons run one at a time: they would disturb each other's timings."""
-    return 0 if config.getoption("nbval_lax", False) and torch.cuda.is_available() else None
+    timed = torch.cuda.is_available() and not os.environ.get(journal.IMITATED)
+    return 0 if timed and config.getoption("nbval_lax", False) else None
 
 
 def pytest_runtest_setup(item):

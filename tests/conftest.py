@@ -41,6 +41,13 @@ def pytest_collection_modifyitems(items):
     items[:] = [item for item in items if not repeats_the_interpreter(item)]
 
 
+def pytest_runtest_call(item):
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    in_bf16 = parameters.get("dtype") is torch.bfloat16
+    if in_bf16 and item.get_closest_marker("gpu") and not current_gpu().has_bf16:
+        pytest.skip("this GPU has no bf16")
+
+
 @pytest.fixture
 def untimed(monkeypatch, request):
     """`check` and `report` leave a GPU alone, except in the tests that are marked for one."""

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import math
 import os
+import re
 from functools import partial
 from xml.etree import ElementTree
 
@@ -121,6 +122,23 @@ def test_a_false_claim_is_a_note_with_a_reason_for_a_learner(lab, shown, monkeyp
     monkeypatch.delenv(journal.MODE)
     lab.claim("Fast.", Reading(1, "measured"), at_least=4, needs="tensor cores")
     assert "did not hold" in shown[-1] and "T4 gets no tensor cores from Triton" in shown[-1]
+
+
+def test_a_live_claim_that_fails_has_the_recorded_figure_beside_it(shown, monkeypatch):
+    monkeypatch.delenv(journal.MODE)
+    monkeypatch.setattr(meter, "current_gpu", lambda: models.gpu("T4"))
+    lab, sentence = tutorlib.start("08_tiled_matmul"), "Tensor cores gain at least 4 times more."
+    lab.claim(sentence, Reading(1, "measured here on T4"), at_least=4, needs="tensor cores")
+    beside = r"Found: 1 \(measured here on T4\). The unedited .*: [\d.]+ \(recorded on H100\). "
+    assert re.search(beside + "The T4 gets no tensor cores", shown[-1])
+
+
+def test_an_imitated_card_is_held_to_all_but_what_it_measures(lab, shown, monkeypatch):
+    monkeypatch.setenv(journal.IMITATED, "T4")
+    lab.claim("Fast.", Reading(1, "measured here on T4"), at_least=4)
+    assert "did not hold" in shown[-1]
+    with pytest.raises(AssertionError, match="False claim: Traced."):
+        lab.claim("Traced.", 1, at_least=4)
 
 
 def test_a_claim_that_cannot_fail_is_refused(lab):

@@ -114,15 +114,30 @@ class Lab(Meter):
             found = f"Found: {span} ({' and '.join(sources) or 'computed here'})."
         journal.note("claim", lesson=self.lesson, sentence=sentence, status=status, found=found)
         if status == "false":
-            if journal.mode() == "test":
+            if journal.mode() == "test" and self._is_held_to(readings):
                 raise AssertionError(f"False claim: {sentence} {found}")
-            found = f"That did not hold this time. {found} {self._excuse(needs)}"
+            parts = found, self._as_recorded(sentence), self._excuse(needs)
+            found = " ".join(["That did not hold this time.", *filter(None, parts)])
         display(note(status, sentence, found))
+
+    def _is_held_to(self, readings: list[Reading]) -> bool:
+        """A card that imitates another has neither's speed, so what it measures proves nothing."""
+        measured = any("measured here" in reading.source for reading in readings)
+        return not (measured and os.environ.get(journal.IMITATED))
+
+    def _as_recorded(self, sentence: str) -> str:
+        """What the same claim found on the recording's card, to set beside a live result."""
+        claims = self.recording.claims if self.live and self.recording else []
+        for claim in claims:
+            if (claim["sentence"], claim["status"]) == (sentence, "holds"):
+                found = claim["found"].replace("measured here on", "recorded on")
+                return found.replace("Found:", "The unedited lesson found:")
+        return ""
 
     def _excuse(self, needs: str | None) -> str:
         if needs and not _NEEDS[needs][0](self.gpu):
             return f"The {self.gpu.name} {_NEEDS[needs][1]}."
-        return "The lessons are checked on an idle H100; another card, or a busy one, can differ."
+        return "It is checked on an idle H100. Another card or Triton, or a busy card, can differ."
 
     def reveal(self, guess: float | None, actual: float, unit: str = "") -> None:
         """Set the learner's prediction beside the answer."""

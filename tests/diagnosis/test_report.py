@@ -13,6 +13,7 @@ from tutorlib.diagnosis.placement import Placement
 from tutorlib.diagnosis.report_card import Report
 from tutorlib.exercises.handouts import answer_in, handout
 from tutorlib.measure import journal
+from tutorlib.measure.device import current_gpu
 from tutorlib.measure.reading import Reading
 from tutorlib.tracing.sampling import Demand, demand_of
 
@@ -216,7 +217,7 @@ def test_on_a_gpu_a_small_case_is_traced_and_timed(place):
     ],
 )
 def test_on_a_gpu_a_large_case_is_placed_under_its_own_roof(fn, dtype, precision):
-    if precision != "fp32" and torch.cuda.get_device_capability() < (8, 0):
+    if precision != "fp32" and current_gpu().capability < (8, 0):
         pytest.skip("Triton uses no tensor cores here")
     a, b = (torch.randn(2048, 2048, device="cuda", dtype=dtype) for _ in range(2))
     found = tutorlib.report(fn, a, b, reference=torch.matmul)

@@ -8,9 +8,11 @@ import pytest
 from support import other_answers
 from support.repeats import with_repeats
 from support.wrong_answers import WRONG
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import tutorlib
 from tutorlib import models
+from tutorlib.diagnosis.agreement import in_float64
 from tutorlib.exercises import catalog, kernel_tasks, speed
 from tutorlib.exercises.estimates import Estimate
 from tutorlib.exercises.handouts import answer_in, handout
@@ -146,6 +148,22 @@ def test_the_solution_compiles_and_fits_at_the_size_that_is_timed(name):
     speed.rehearse(solved(name), TASKS[name], models.gpu("H100"))
     (used,) = resources([call], models.gpu("H100"))
     assert used.shared <= models.gpu("T4").shared_per_block and not used.spilled
+
+
+class LargestTensor(TorchDispatchMode):
+    nbytes = 0
+
+    def __torch_dispatch__(self, operator, types, args, kwargs=None):
+        result = operator(*args, **kwargs or {})
+        self.nbytes = max(self.nbytes, getattr(result, "nbytes", 0))
+        return result
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_the_reference_fits_a_small_card_at_the_size_that_is_timed(name):
+    with LargestTensor() as largest:
+        in_float64(TASKS[name].reference, TASKS[name].timed(Draw(0, "meta")))
+    assert 0 < largest.nbytes <= 2**29
 
 
 @pytest.mark.gpu

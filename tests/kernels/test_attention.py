@@ -15,11 +15,13 @@ from support.numerics import (
     inputs,
     interpreting_as,
     laid_out,
+    skip_unless_it_fits,
 )
 from support.repeats import seeds
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 from tutorlib import KernelRuleError, kernels
+from tutorlib.measure.device import current_gpu
 
 pytestmark = [pytest.mark.usefixtures("either_path"), pytest.mark.any_triton, pytest.mark.memcheck]
 
@@ -47,6 +49,7 @@ def test_long_sequence(dtype, causal, d):
 
 @pytest.mark.parametrize("block_m, block_n", list(itertools.product([16, 32, 64, 128], repeat=2)))
 def test_every_pair_of_tiles(device, block_m, block_n):
+    skip_unless_it_fits(device, block_m, block_n)
     check(*inputs(device, 150), causal=True, block_m=block_m, block_n=block_n)
 
 
@@ -138,8 +141,11 @@ def test_more_heads_than_a_second_grid_axis_allows():
 @pytest.mark.gpu
 def test_a_tile_that_cannot_fit_names_one_that_does():
     q, k, v = inputs("cuda", 300, d=256)
+    tile = {"block_m": 64, "block_n": 256}
+    if current_gpu().capability < (8, 0):  # where that one would take minutes to compile
+        tile = {"block_m": 16, "block_n": 64}
     with pytest.raises(KernelRuleError, match=r"needs \d+ KiB.*have \d+ KiB.*block_m=\d+"):
-        kernels.attention(q, k, v, block_m=64, block_n=256)
+        kernels.attention(q, k, v, **tile)
     check(q, k, v)
 
 

@@ -169,21 +169,24 @@ def test_a_trace_sees_the_portable_kernel(three_sms):
     assert_close(run.result, attention_reference(q, k, v))
 
 
-@pytest.mark.parametrize("name, version", [("A100 80GB", "3.6.0"), ("H100", "3.9.0")])
-def test_lesson_16_replays_where_the_fast_path_cannot_run(monkeypatch, capsys, name, version):
+@pytest.mark.parametrize(
+    "name, version, why",
+    [("A100 80GB", "3.6.0", "need a Hopper GPU"), ("H100", "3.99.0", "need Triton 3.6")],
+)
+def test_lesson_16_replays_where_the_fast_path_cannot_run(monkeypatch, capsys, name, version, why):
     monkeypatch.delenv(journal.RECORDING, raising=False)
     monkeypatch.setattr("tutorlib.measure.device.current_gpu", lambda: models.gpu(name))
     monkeypatch.setattr(triton, "__version__", version)
     lab = start("16_the_last_mile", hopper_only=True)
     assert not lab.live and lab.big == "meta" and lab.gpu.name == "H100"
-    assert "need a Hopper GPU and Triton 3.6" in capsys.readouterr().out
+    assert why in capsys.readouterr().out
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("kernel", [kernels.attention, kernels.linear_attention])
 @pytest.mark.parametrize("n, d", [(1000, 128), (4096, 64)])
 def test_a_race_would_show_as_a_run_that_differs(either_path, kernel, n, d):
-    tensors = inputs("cuda", n, d=d, heads=32, dtype=torch.bfloat16)
+    tensors = inputs("cuda", n, d=d, heads=32)
     first, neighbour = kernel(*tensors, causal=True), torch.cuda.Stream()
     for _ in range(100):
         with torch.cuda.stream(neighbour):  # it disturbs the timing of the loads

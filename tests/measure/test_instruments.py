@@ -1,5 +1,6 @@
 """The timer and the counters."""
 
+import dataclasses
 import subprocess
 import sys
 import time
@@ -89,7 +90,8 @@ def test_the_timer_takes_turns_and_waits_for_the_gpu():
 
 @pytest.mark.gpu
 def test_a_card_missing_from_the_table_gets_measured_peaks(monkeypatch):
-    monkeypatch.setattr(device, "identify", lambda name, sms: None)
+    unlisted = dataclasses.replace(device.current_gpu(), bandwidth=0.0, fp32=0.0, fp16=0.0)
+    monkeypatch.setattr(device, "describe", lambda properties: unlisted)
     card = device._card.__wrapped__(torch.cuda.current_device())
     assert card.peaks_from == "measured" and min(card.bandwidth, card.fp32, card.fp16) > 0
 

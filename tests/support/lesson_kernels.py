@@ -33,7 +33,7 @@ def calls_in(path, card):
 
     def starting(lab, *args, **kw):
         start(lab, *args, **kw)
-        lab.gpu = replace(lab.gpu, capability=card.capability)
+        lab._gpu = replace(lab.gpu, capability=card.capability)
 
     def replaying(lab, kind, call, *, quiet=False):
         # Explorers quietly replay every tile, and `lab.measure` takes code that only a GPU can run.

@@ -9,6 +9,7 @@ import torch
 from hypothesis import strategies as st
 
 from tutorlib import models
+from tutorlib.measure.device import current_gpu
 from tutorlib.runtime import routing
 from tutorlib.runtime.resources import planned_launches, resources_of
 
@@ -67,6 +68,11 @@ def inputs(device, queries, keys=None, d=32, batch=1, heads=1, kv_heads=None, dt
     q = torch.randn(batch, heads, queries, d, device=device).to(dtype)
     shape = 2, batch, kv_heads or heads, queries if keys is None else keys, d
     return q, *torch.randn(shape, device=device).to(dtype)
+
+
+def skip_unless_it_fits(device, block_m, block_n):
+    if device == "cuda" and block_m == block_n == 128 and current_gpu().capability < (8, 0):
+        pytest.skip("with no tensor cores, this tile needs more shared memory than a T4 has")
 
 
 @contextmanager

@@ -1,54 +1,22 @@
 """A widget shows the code as it is now, after any cell above it is edited and run alone."""
 
-import itertools
-import linecache
 import re
 from functools import partial
 from xml.etree import ElementTree
 
 import pytest
 import torch
-from support.lessons import ROOT
+from support.lessons import Lesson
 from support.panels import move
 
-import tutorlib
 from tutorlib import models, widgets
-from tutorlib.classroom import notebooks
-from tutorlib.course import runner
 from tutorlib.measure import journal
 from tutorlib.runtime.resources import resources
-
-NUMBERS = itertools.count()
 
 
 @pytest.fixture(autouse=True)
 def as_a_learner(monkeypatch):
     monkeypatch.delenv(journal.MODE)
-
-
-class Lesson:
-    """The functions of a lesson, defined as its cells define them."""
-
-    def __init__(self, number, *names):
-        (path,) = runner.lessons(ROOT / "notebooks", [number])
-        self.code = "\n".join(c.source for c in notebooks.read(path).cells if c.cell_type == "code")
-        self.scope = {"__name__": "__main__", "lab": tutorlib.start(path.stem, recording="H100")}
-        self.run("import torch, triton, triton.language as tl")
-        for name in names:
-            self.define(name)
-
-    def run(self, source):
-        file = f"<cell {next(NUMBERS)}>"
-        linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
-        exec(compile(source, file, "exec"), self.scope)
-
-    def __getitem__(self, name):
-        return self.scope[name]
-
-    def define(self, name, old="", new=""):
-        (source,) = re.findall(rf"^(?:@.*\n)?def {name}\(.*\n(?:[ )].*\n|\n)*", self.code, re.M)
-        assert old in source
-        self.run(source.replace(old, new))
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 import itertools
 import math
 import re
-import runpy
 from functools import partial
 from xml.etree import ElementTree
 
@@ -9,15 +8,13 @@ import pytest
 import torch
 from matplotlib.axes import Axes
 from support.blocks import BLOCKS
-from support.lessons import ROOT
-from support.numerics import assert_close, attention_reference
+from support.lessons import Lesson
+from support.numerics import assert_close, attention_reference, skip_unless_it_fits
 from support.panels import move
 from support.repeats import each_card
 
 import tutorlib
 from tutorlib import kernels, models, views, widgets
-from tutorlib.classroom import notebooks
-from tutorlib.course import runner
 from tutorlib.measure import journal
 from tutorlib.models.units import pretty
 from tutorlib.runtime.resources import resources
@@ -29,18 +26,8 @@ def as_a_learner(monkeypatch):
 
 
 @pytest.fixture
-def lesson_attention(tmp_path):
-    """The kernel that lesson 09 teaches, taken from its cells."""
-    (path,) = runner.lessons(ROOT / "notebooks", ["09"])
-    code = [cell.source for cell in notebooks.read(path).cells if cell.cell_type == "code"]
-    parts = [
-        cell.split("\nunmasked")[0]
-        for cell in code
-        if "def attention" in cell or "def fold" in cell
-    ]
-    header = "import torch, triton, triton.language as tl"
-    (tmp_path / "lesson.py").write_text("\n".join([header, *parts]))
-    return runpy.run_path(str(tmp_path / "lesson.py"))["attention"]
+def lesson_attention():
+    return Lesson("09", "fold", "attention_kernel", "attention")["attention"]
 
 
 def test_the_sector_widget():
@@ -82,6 +69,7 @@ def test_an_error_is_shown_and_the_widget_stays_alive():
 def test_the_lessons_kernel_is_right_for_every_pair_of_tiles(
     device, lesson_attention, block_m, block_n
 ):
+    skip_unless_it_fits(device, block_m, block_n)
     q, k, v = torch.randn(3, 1, 2, 150, 32, device=device).half()
     tutorlib.start("any")
     out = lesson_attention(q, k, v, block_m=block_m, block_n=block_n)
@@ -114,7 +102,7 @@ def test_the_explorer_refuses_a_wrong_kernel(lesson_attention):
 @pytest.mark.gpu
 def test_the_button_times_on_the_gpu_at_hand(lesson_attention):
     panel = widgets.attention_explorer(tutorlib.start("any"), lesson_attention)
-    assert "Press Measure" in move(panel, block_n=32)
+    assert "Press Measure" in move(panel, warps=8)
     panel.button.click()
     assert "“time”: measured here" in move(panel)
 

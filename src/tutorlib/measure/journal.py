@@ -9,6 +9,7 @@ RECORDING = "TUTORLIB_RECORDING"  # replay this recording, even where there is a
 # "test": false claims raise, and every slider is moved. "record": explorers measure their whole
 # grids. "render": nothing that depends on this machine is shown, so CPU times are replayed too.
 MODE = "TUTORLIB_MODE"
+IMITATED = "TUTORLIB_IMITATED"  # the card that tools/imitation makes this GPU pass for
 JOURNAL = "TUTORLIB_JOURNAL"  # the file that events are appended to
 
 

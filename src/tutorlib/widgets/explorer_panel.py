@@ -120,7 +120,8 @@ class Explorer(Panel):
         if columns := int(costs["tensor columns"]):
             verdict += f" Its sums take {columns} of tensor memory's {TENSOR_COLUMNS} columns."
         if card.capability < (8, 0):
-            verdict += " Triton uses no tensor cores on this GPU, so the roof is out of reach."
+            verdict += " Triton uses no tensor cores on this GPU, so the roof is out of reach,"
+            verdict += " and a large tile takes minutes to compile."
         return verdict
 
     def _about_a_model(self, shared: float) -> str:

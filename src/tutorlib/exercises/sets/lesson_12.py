@@ -34,7 +34,9 @@ def _with_weights(weight: Callable[[Tensor, Tensor], Tensor], *qkv: Tensor) -> T
     """Each score times `weight(i, j)`, for query i and key j."""
     q, k, v = qkv
     position = torch.arange(q.shape[1], device=q.device, dtype=q.dtype)
-    return (q @ k.mT * weight(position[:, None], position[None, :])) @ v
+    weights = weight(position[:, None], position[None, :])
+    # A head at a time: the scores of all those that are timed would take 8 GiB.
+    return torch.stack([(q[head] @ k[head].T * weights) @ v[head] for head in range(len(q))])
 
 
 def _fading(i: Tensor, j: Tensor) -> Tensor:

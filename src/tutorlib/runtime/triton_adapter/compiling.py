@@ -24,6 +24,7 @@ def _prepared(launch: Launch, capability: tuple[int, int]) -> tuple[Any, Any, An
     backend = make_backend(target)
     options = {
         **launch.options,
+        "arch": f"sm{target.arch}",  # whatever TRITON_OVERRIDE_ARCH says
         "debug": launch.options.get("debug", kernel.debug) or triton.knobs.runtime.debug,
         "instrumentation_mode": triton.knobs.compilation.instrumentation_mode,
     }
