@@ -1,5 +1,6 @@
 """Ctrl-C at any moment, and a machine that stands still for a while."""
 
+import gc
 import os
 import random
 import signal
@@ -8,6 +9,7 @@ import sys
 import time
 import warnings
 
+import numpy as np
 import pytest
 import torch
 import triton
@@ -74,6 +76,15 @@ CALLS = {
 }
 
 
+@pytest.fixture
+def no_collector_callbacks():
+    """Hypothesis leaves one. Python drops an interrupt that lands in it between two calls."""
+    callbacks, gc.callbacks[:] = gc.callbacks[:], []
+    yield
+    gc.callbacks[:] = callbacks
+
+
+@pytest.mark.usefixtures("no_collector_callbacks")
 @pytest.mark.parametrize("tries", with_repeats([40, 500], always=[40]))
 @pytest.mark.parametrize("name", CALLS)
 def test_random_interrupts_arrive_and_leave_nothing_behind(ctrl_c, name, tries):
@@ -91,6 +102,34 @@ def test_random_interrupts_arrive_and_leave_nothing_behind(ctrl_c, name, tries):
         kept = [caught, *kept[:3]]
         assert state() == before
     assert CALLS["check"]().passed
+
+
+def interrupted_in_a_collection():
+    gc.callbacks.append(lambda phase, info: signal.raise_signal(signal.SIGINT))
+    gc.collect(0)
+    gc.callbacks.pop()
+
+
+def interrupted_in_numpy():
+    class Shape(list):
+        def __iter__(self):
+            signal.raise_signal(signal.SIGINT)
+
+    np.empty(Shape())
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("mishap", [interrupted_in_a_collection, interrupted_in_numpy])
+@pytest.mark.parametrize(
+    "run", [lambda fn: tutorlib.check("cubic", fn), lambda fn: tutorlib.trace(fn, X)]
+)
+def test_an_interrupt_that_is_dropped_or_replaced_still_arrives(ctrl_c, run, mishap):
+    def answer(x):
+        mishap()
+        return torch.empty_like(x)
+
+    with pytest.raises(KeyboardInterrupt):
+        run(answer)
 
 
 class Interrupted:

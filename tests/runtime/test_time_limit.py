@@ -4,6 +4,7 @@ import importlib
 import sys
 import time
 
+import numpy as np
 import pytest
 
 from tutorlib.runtime.guard import TimeUp, time_limit
@@ -55,3 +56,13 @@ def test_the_time_after_an_import_counts(importing):
     with pytest.raises(TimeUp), time_limit(0.25):
         load_and_wait()
     assert "slow_to_load" in sys.modules
+
+
+def test_time_is_up_even_if_a_library_puts_another_error_in_its_place():
+    class EndlessShape(list):
+        def __iter__(self):
+            while True:
+                pass
+
+    with pytest.raises(TimeUp), time_limit(0.05):
+        np.empty(EndlessShape())  # NumPy turns whatever a shape raises into a TypeError

@@ -91,21 +91,27 @@ def time_limit(seconds: float, unless: Callable[[], bool] = lambda: False) -> It
     if threading.current_thread() is not threading.main_thread() or sys.platform == "win32":
         yield spent
         return
-    cpu = time.thread_time()
+    cpu, was_stopped = time.thread_time(), False
+    message = f"Stopped after {seconds:g} s."
 
     def tick(_: int, frame: FrameType | None) -> None:
-        nonlocal cpu
+        nonlocal cpu, was_stopped
         used, cpu = time.thread_time() - cpu, time.thread_time()
         if any(_package(each) == "importlib" for each in _at_work(frame)):
             return
         spent.seconds += used if used > _IDLE else _TICK
         if not unless() and spent.seconds > seconds and not is_delicate(frame):
-            raise TimeUp(f"Stopped after {seconds:g} s.")
+            was_stopped = True
+            raise TimeUp(message)
 
     handler = signal.signal(signal.SIGALRM, tick)
     timer = signal.setitimer(signal.ITIMER_REAL, _TICK, _TICK)
     try:
         yield spent
+    except Exception as error:
+        if was_stopped:  # and a library, as NumPy does, raised an error of its own instead
+            raise TimeUp(message) from error
+        raise
     finally:
         signal.setitimer(signal.ITIMER_REAL, *timer)
         signal.signal(signal.SIGALRM, signal.SIG_DFL if handler is None else handler)
