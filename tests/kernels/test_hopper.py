@@ -185,8 +185,9 @@ def test_lesson_16_replays_where_the_fast_path_cannot_run(monkeypatch, capsys, n
 @pytest.mark.gpu
 @pytest.mark.parametrize("kernel", [kernels.attention, kernels.linear_attention])
 @pytest.mark.parametrize("n, d", [(1000, 128), (4096, 64)])
-def test_a_race_would_show_as_a_run_that_differs(either_path, kernel, n, d):
-    tensors = inputs("cuda", n, d=d, heads=32)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_race_would_show_as_a_run_that_differs(either_path, kernel, n, d, dtype):
+    tensors = inputs("cuda", n, d=d, heads=32, dtype=dtype)
     first, neighbour = kernel(*tensors, causal=True), torch.cuda.Stream()
     for _ in range(100):
         with torch.cuda.stream(neighbour):  # it disturbs the timing of the loads
