@@ -5,6 +5,7 @@ import math
 import os
 import sys
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -53,16 +54,17 @@ class Lab(Meter):
         sign = signature(partial(fn, *args, **kw))
         name, tolerance = sign.brief, tolerance_for(args)
         as_it_runs = partial(_error_of, fn, reference, *args, **kw)
-        on_gpu = any(x.is_cuda for x in tensors_in(args))
         try:
-            result = trace(fn, *args, **kw).result
+            run = trace(fn, *args, **kw)
         except NotInterpreted as why:
-            if (error := self._without_a_trace(as_it_runs, on_gpu)) is None:
+            if (error := self._without_a_trace(as_it_runs)) is None:
                 display(note("skipped", f"The values of {name} are not checked.", str(why)))
                 return
         else:
             how = "interpreted" if sign.uses_triton or sign.uses_cuda else "computed here"
-            error = Reading(_error(result, reference, args), how)
+            error = Reading(_error(run.result, reference, args), how)
+            launched = [list(launch.arguments.values()) for launch, _ in run.launches]
+            on_gpu = any(x.is_cuda for x in tensors_in([args, launched]))
             if error <= tolerance:
                 with on_the_card_of(*args):
                     error = self._confirmed(error, as_it_runs, on_gpu)
@@ -74,10 +76,11 @@ class Lab(Meter):
             )
         display(note("holds", f"{name} matches PyTorch in float64:", f"{found}."))
 
-    def _without_a_trace(self, as_it_runs: Callable[[], float], on_gpu: bool) -> Reading | None:
+    def _without_a_trace(self, as_it_runs: Callable[[], float]) -> Reading | None:
         """The error of a CUDA kernel that is beyond the interpreter: a GPU's, now or recorded."""
-        if on_gpu and self.live:
-            return self.measure(as_it_runs)
+        if self.live:
+            with suppress(NotInterpreted):  # as it is again, if the kernel is given CPU tensors
+                return self.measure(as_it_runs)
         found = self.recorded("value", as_it_runs) or self.recorded("error", as_it_runs) or {}
         return next(iter(found.values()), None)
 

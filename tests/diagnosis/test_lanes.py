@@ -120,6 +120,16 @@ def test_verify_interprets_and_says_when_only_a_gpu_could_tell(device, capsys):
     assert ("needs %clock64" if device == "cpu" else "matches") in capsys.readouterr().out
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("value", ["-x[i]", "clock64() ? -x[i] : 0"])
+def test_verify_runs_a_launcher_on_the_gpu_that_it_moves_its_tensors_to(value, capsys):
+    lab, x, negated = tutorlib.start("any"), torch.randn(128), launcher(f"out[i] = {value};")
+    lab.verify(lambda x: negated(x.cuda()).cpu(), torch.neg, x)
+    assert f"on {lab.gpu.name})" in capsys.readouterr().out
+    lab.verify(negated, torch.neg, x)
+    assert lab.gpu.name not in capsys.readouterr().out
+
+
 def test_an_answer_that_cannot_be_interpreted_has_not_failed(monkeypatch):
     code = handout("cuda_add").code
     verdict = tutorlib.check("cuda_add", answer_in(code.replace("+ y[i]", "+ clock()"), "cuda_add"))
