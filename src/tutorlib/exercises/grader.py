@@ -33,7 +33,7 @@ def check(name: str, answer: Any, *, seed: int = 0) -> Verdict:
         return Verdict(name, NOT_ATTEMPTED, f'{task.terms} For help: tutorlib.hint("{name}").')
     with tidy_interrupts():
         verdict = task.grade(answer, seed)
-        if verdict.passed and isinstance(task, KernelTask) and (gpu := live_gpu()):
+        if verdict.passed and isinstance(task, KernelTask) and task.timed and (gpu := live_gpu()):
             timing = speed.beside(answer, answer_in(handout(name).code, name), task, gpu)
             return replace(verdict, detail=f"{verdict.detail}\n{timing}")
     return verdict

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from tutorlib.diagnosis import compiled, faults
-from tutorlib.diagnosis.agreement import compare, widened
+from tutorlib.diagnosis.agreement import compare, tolerance_for, widened
 from tutorlib.diagnosis.breakdowns import breakdown
 from tutorlib.diagnosis.findings import Finding
 from tutorlib.exercises import conduct
@@ -25,7 +25,7 @@ from tutorlib.tracing.watching import watch
 SECONDS = 3.5  # of CPU time, for all the inputs together
 _STEPS = 4000  # programs and accesses on one input: more than any admitted tile takes
 # Of the largest value. It admits a rounding to fp16 on the way, and no mistake of the lessons.
-_TOLERANCE = {torch.float32: 1e-3, torch.float16: 2e-3, torch.int32: 0.0}
+_TOLERANCE = 1e-3
 
 
 class _CutShort(Exception):
@@ -34,7 +34,7 @@ class _CutShort(Exception):
 
 @dataclass(frozen=True)
 class KernelTask:
-    """`cases` gives the inputs by label, and `timed` gives a large one for the GPU.
+    """`cases` gives the inputs by label, and `timed`, if any, a large one for the GPU.
 
     The first case has round sizes. The budget applies to the last, where `unneeded` bytes of the
     inputs can be left unread. `admits` names the smallest tile within the budget.
@@ -43,7 +43,7 @@ class KernelTask:
     name: str
     reference: Callable[..., torch.Tensor]
     cases: Callable[[Draw], dict[str, Inputs]]
-    timed: Callable[[Draw], Inputs]
+    timed: Callable[[Draw], Inputs] | None
     budget: Sequence[Rule]
     admits: str = ""
     mistakes: Sequence[Mistake] = ()
@@ -59,7 +59,7 @@ class KernelTask:
         rules = "; ".join(rule.statement for rule in self.budget)
         shapes = shapes_text(self.named(inputs))
         tile = f" Smallest tile that meets it: {self.admits}." if self.admits else ""
-        return f"Budget, for {shapes}: {rules}.{tile}"
+        return f"Budget, for {shapes}: {rules or 'none'}.{tile}"
 
     def grade(self, answer: Any, seed: int) -> Verdict:
         try:
@@ -137,7 +137,7 @@ class KernelTask:
 
 
 def graders_tolerance(first: torch.Tensor, *_: torch.Tensor) -> float:
-    return _TOLERANCE[first.dtype]
+    return max(_TOLERANCE, tolerance_for(first)) if first.is_floating_point() else 0.0
 
 
 def _raced(run: Run) -> Finding | None:

@@ -18,6 +18,7 @@ _SECONDS = 20.0  # a slow CPU takes 5 s to rehearse the solution with the longes
 
 
 def rehearse(answer: Callable[..., Any], task: KernelTask, gpu: GPU) -> None:
+    assert task.timed
     call = partial(answer, *task.timed(Draw(0, "meta")))
     for access in trial.rehearse(call, gpu, seconds=_SECONDS).accesses:
         if math.prod(access.tile) > _LARGEST_TILE:
@@ -27,6 +28,7 @@ def rehearse(answer: Callable[..., Any], task: KernelTask, gpu: GPU) -> None:
 def beside(
     answer: Callable[..., Any], solution: Callable[..., Any], task: KernelTask, gpu: GPU
 ) -> str:
+    assert task.timed
     case = shapes_text(task.named(task.timed(Draw(0, "meta"))))
     try:
         rehearse(answer, task, gpu)
