@@ -8,7 +8,7 @@ import torch
 from tutorlib import CudaKernel, kernels
 from tutorlib.measure.fingerprint import signature
 from tutorlib.measure.first_release import FirstRelease
-from tutorlib.runtime.guard import is_installed
+from tutorlib.runtime.whereabouts import is_installed
 from tutorlib.runtime.source import bare, without_hints
 
 pytestmark = pytest.mark.any_triton

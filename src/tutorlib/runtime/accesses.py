@@ -6,6 +6,8 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from tutorlib.runtime.whereabouts import Line
+
 VERBS = {"load": "load from", "store": "store to", "atomic": "update"}
 
 
@@ -61,11 +63,27 @@ class Argument:
         return np.isin(offsets, self._every_offset)
 
 
+@dataclass(frozen=True)
+class Moment:
+    """When a Triton kernel made an access: after so many `barriers` and `reductions` in its launch.
+
+    An atomic has an `order`, such as "acquire_release", and is an `update`, such as "XCHG". A
+    volatile load acquires.
+    """
+
+    line: Line
+    barriers: int
+    reductions: int
+    order: str = ""
+    update: str = ""
+
+
 @dataclass(frozen=True, eq=False)
 class Access:
     """One load, store or atomic by one program. `offsets` holds the elements of unmasked lanes.
 
-    In CUDA a program is a block, and `warps` says which of its warps asks for each element.
+    In CUDA a program is a block, and `warps` says which of its warps asks for each element. In
+    Triton, `lanes` numbers them within the tile, and `values` are those that they write.
     """
 
     kind: str
@@ -76,6 +94,9 @@ class Access:
     masked_lanes: int
     tile: tuple[int, ...]
     warps: np.ndarray | int = 0
+    lanes: np.ndarray | None = None
+    values: np.ndarray | None = None
+    moment: Moment | None = None
 
     @property
     def places(self) -> np.ndarray:

@@ -1,12 +1,12 @@
 """Where Triton's compiler gives Python another meaning, and its interpreter does not.
 
-Under the interpreter alone, `and`, `or`, `not`, `max` and `min` take any tile for true, and the
-functions of `libdevice` return None.
+Under the interpreter alone, `and`, `or`, `not`, `max` and `min` take any tile for true, a
+loop counts in Python's integers, and the functions of `libdevice` return None.
 """
 
 import ast
 import builtins
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial, reduce
 from typing import Any
 
@@ -55,10 +55,15 @@ def _extreme(name: str, *args: Any) -> Any:
     return getattr(builtins, name)(*args)
 
 
+def _count(loop: Callable[..., Any], *bounds: Any, **named: Any) -> Iterator[Any]:
+    is_wide = any(isinstance(bound, tl.tensor) and bound.dtype == tl.int64 for bound in bounds)
+    return (tl.full((), i, tl.int64 if is_wide else tl.int32) for i in loop(*bounds, **named))
+
+
 NAMES = {
     "max": partial(_extreme, "max"),
     "min": partial(_extreme, "min"),
-    **{f"_tutorlib{fn.__name__}": fn for fn in (_join, _negate, _condition, _chained)},
+    **{f"_tutorlib{fn.__name__}": fn for fn in (_join, _negate, _condition, _chained, _count)},
 }
 
 
@@ -86,6 +91,15 @@ class Dialect(ast.NodeTransformer):
         self.generic_visit(node)
         return node if len(node.ops) == 1 else ast.copy_location(_call(_chained), node)
 
+    def visit_For(self, node: ast.For) -> ast.AST:
+        self.generic_visit(node)
+        loop = node.iter
+        if isinstance(loop, ast.Call) and ast.unparse(loop.func).split(".")[-1] == "range":
+            counting = _call(_count, loop.func, *loop.args)
+            counting.keywords = loop.keywords
+            node.iter = ast.copy_location(counting, loop)
+        return node
+
     def _visit_branch(self, node: ast.If | ast.IfExp | ast.While) -> ast.AST:
         self.generic_visit(node)
         node.test = ast.copy_location(_call(_condition, node.test), node.test)
@@ -104,7 +118,10 @@ LIBDEVICE: dict[str, Any] = {
     "div_rn": torch.div,
     "fast_dividef": torch.div,
     "fast_expf": torch.exp,
+    "fast_log2f": torch.log2,
     "fast_logf": torch.log,
+    "fma": lambda a, b, c: a * b + c,
     "nearbyint": torch.round,
+    "rcp_rn": torch.reciprocal,
     "rint": torch.round,
 }

@@ -46,7 +46,7 @@ class DataRace(KernelFault, RuntimeError):
 
 
 class NotInterpreted(KernelRuleError):
-    """A CUDA launch that may be sound is beyond the interpreter."""
+    """A launch that may be sound is beyond the interpreter."""
 
 
 _RULES = {
@@ -79,20 +79,3 @@ def too_large(
         f"This tile needs {pretty(need, 'B')} of shared memory, and a block on this GPU may have "
         f"{pretty(limit, 'B')}. {remedy}"
     )
-
-
-_TIPS = {
-    "'function' object is not subscriptable": "A kernel needs @triton.jit above its def.",
-    "for ** or pow()": "Tiles have no **. Write x * x.",
-    "unsupported operand type(s) for @": "Tiles have no @. Use tl.dot(a, b).",
-    "'int' object is not iterable": "To read through a pointer, write tl.load(pointer + offsets).",
-    "invalid operands of type pointer": "A pointer is an address. tl.load fetches its value.",
-    "ValueError: axis [": "tl.max reduces one tile. To compare two, use tl.maximum.",
-    "unsupported tensor index": "A tile cannot be indexed or sliced. Load each part on its own.",
-    "Cannot make_shape_compatible": "Two tiles do not broadcast. Is a [:, None] missing?",
-}
-
-
-def tip_for(message: str) -> str:
-    """What a beginner most likely meant, for errors whose own words do not say."""
-    return next((tip for phrase, tip in _TIPS.items() if phrase in message), "")

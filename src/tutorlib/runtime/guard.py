@@ -1,6 +1,5 @@
 """Running someone else's code: stopping it when it takes too long, and saying where it failed."""
 
-import linecache
 import signal
 import sys
 import threading
@@ -9,11 +8,11 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
-from pathlib import Path
 from types import FrameType
 
-from tutorlib.runtime.errors import KernelFault, tip_for
+from tutorlib.runtime.errors import KernelFault
+from tutorlib.runtime.tips import tip_for
+from tutorlib.runtime.whereabouts import failing_line, is_theirs, package_of
 
 _TICK = 0.02
 _LONGEST_MESSAGE = 300
@@ -35,30 +34,9 @@ class Refused(RuntimeError):
 FAILURES = (Exception, SystemExit, TimeUp)
 
 
-@lru_cache(maxsize=1024)
-def is_installed(module: str, file: str) -> bool:
-    package = module.split(".")[0]
-    if package in sys.stdlib_module_names or "-packages" in file:
-        return True
-    homes = (folder.parent for folder in Path(file).parents if folder.name == package)
-    return any(any(home.glob("*.dist-info")) for home in homes)  # as after pip install --target
-
-
-def _package(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__", "")).split(".")[0]
-
-
-def _is_theirs(frame: FrameType) -> bool:
-    package, file = _package(frame), frame.f_code.co_filename
-    if package == "tutorlib":
-        return False
-    generated = file == "<string>"  # such as a dataclass's __init__
-    return package == "__main__" or not (generated or is_installed(package, file))
-
-
 def _at_work(frame: FrameType | None) -> Iterator[FrameType]:
     """The libraries' frames inside the user's last call."""
-    while frame is not None and not _is_theirs(frame):
+    while frame is not None and not is_theirs(frame):
         yield frame
         frame = frame.f_back
 
@@ -66,7 +44,7 @@ def _at_work(frame: FrameType | None) -> Iterator[FrameType]:
 def is_delicate(frame: FrameType | None) -> bool:
     """Whether an exception from a signal's handler would do lasting harm here."""
     return any(
-        each.f_code.co_name in _DELICATE_METHODS or _package(each) in _DELICATE_PACKAGES
+        each.f_code.co_name in _DELICATE_METHODS or package_of(each) in _DELICATE_PACKAGES
         for each in _at_work(frame)
     )
 
@@ -97,7 +75,7 @@ def time_limit(seconds: float, unless: Callable[[], bool] = lambda: False) -> It
     def tick(_: int, frame: FrameType | None) -> None:
         nonlocal cpu, was_stopped
         used, cpu = time.thread_time() - cpu, time.thread_time()
-        if any(_package(each) == "importlib" for each in _at_work(frame)):
+        if any(package_of(each) == "importlib" for each in _at_work(frame)):
             return
         spent.seconds += used if used > _IDLE else _TICK
         if not unless() and spent.seconds > seconds and not is_delicate(frame):
@@ -118,15 +96,12 @@ def time_limit(seconds: float, unless: Callable[[], bool] = lambda: False) -> It
 
 
 def their_line(error: BaseException | None) -> str:
-    """The last line of the user's own code that `error` passed through, as a sentence."""
-    found = ""
-    while error is not None:
-        for frame, number in traceback.walk_tb(error.__traceback__):
-            if _is_theirs(frame):
-                text = linecache.getline(frame.f_code.co_filename, number, frame.f_globals).strip()
-                found = f"In {frame.f_code.co_name}, line {number}: {text}".removesuffix(": ")
-        error = error.__cause__
-    return found
+    return str(failing_line(error) or "")
+
+
+def _arose_in_a_kernel(error: BaseException) -> bool:
+    frames = traceback.walk_tb(error.__traceback__)
+    return any("triton_adapter" in frame.f_code.co_filename for frame, _ in frames)
 
 
 def described(error: BaseException) -> str:
@@ -141,4 +116,7 @@ def described(error: BaseException) -> str:
         said = said[:_LONGEST_MESSAGE] + "…"
     if not isinstance(error, KernelFault | Refused | TimeUp):
         said = f"{type(error).__name__}: {said}".removesuffix(": ")
-    return "\n".join(filter(None, [said, tip_for(said), their_line(error)]))
+    line = failing_line(error)
+    is_triton_error = _arose_in_a_kernel(error) and not isinstance(error, KernelFault | TimeUp)
+    tip = tip_for(said, line.text if line and is_triton_error else "")
+    return "\n".join(str(part) for part in (said, tip, line) if part)

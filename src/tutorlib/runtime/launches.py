@@ -1,5 +1,6 @@
 """A kernel launch as plain data, and what its programs did."""
 
+import enum
 import math
 import sys
 import types
@@ -14,6 +15,7 @@ from tutorlib.models.gpus import WARP
 from tutorlib.models.units import round_up
 from tutorlib.runtime.accesses import Access, Requests
 from tutorlib.runtime.native import NativeFunction
+from tutorlib.runtime.whereabouts import Line, running_line
 
 
 def position(number: int, sides: tuple[int, ...]) -> tuple[int, ...]:
@@ -50,13 +52,16 @@ class Geometry:
 class Launch:
     """One `kernel[grid](...)`. `options` holds `num_warps` and its like.
 
-    For a `CudaKernel`, they are the block's `threads` and its dynamic `shared` bytes.
+    For a `CudaKernel`, they are the block's `threads` and its dynamic `shared` bytes. If it is
+    autotuned, `configs` are those that the tuner may choose from, with this launch's first.
     """
 
     kernel: Any
     grid: tuple[int, ...]
     arguments: dict[str, Any]
     options: dict[str, Any]
+    configs: tuple[Any, ...] = ()
+    line: Line = field(default_factory=running_line)
 
     @property
     def is_cuda(self) -> bool:
@@ -65,6 +70,16 @@ class Launch:
     @property
     def geometry(self) -> Geometry:
         return Geometry(self.grid, self.options["threads"])
+
+
+class Suspect(enum.Enum):
+    """What a line of a Triton kernel did that may be harmless, or may be why it is wrong."""
+
+    NO_OTHER = "loaded with lanes masked off and no `other`"
+    ANY_ORDER = "let the compiler reorder a tile"
+    FALSE_HINT = "gave tl.multiple_of a number that is none"
+    WRAPPED = "overflowed an integer of 8 or 16 bits"
+    ROUNDED = "rounded to a float of 8 or 16 bits"
 
 
 @dataclass
@@ -78,8 +93,17 @@ class Work:
     # What a GPU would multiply in, unlike the interpreter: "fp16", "tf32", "tf32x3" or "fp32".
     dot_precisions: set[str] = field(default_factory=set)
     dot_depths: set[int] = field(default_factory=set)  # the inner dimensions of its tl.dots
+    dot_bytes: int = 0  # of the largest pair of operands
+    barriers: int = 0
+    reductions: int = 0  # with scans and dots: all that brings a program's lanes together
     finished: int = 0  # programs
     helpers: set[types.FunctionType] = field(default_factory=set)  # jit functions that they called
+    suspects: dict[Suspect, dict[Line, None]] = field(default_factory=dict)  # ordered sets
+
+    def suspect(self, kind: Suspect) -> Line:
+        """Note the line that is running."""
+        self.suspects.setdefault(kind, {})[line := running_line()] = None
+        return line
 
 
 def tensors_in(value: Any) -> Iterator[torch.Tensor]:

@@ -10,10 +10,13 @@ import ctypes
 import numpy as np
 import torch
 
-from tutorlib.runtime.accesses import VERBS, Access, Argument, who
-from tutorlib.runtime.errors import OutOfBounds
+from tutorlib.runtime.accesses import VERBS, Access, Argument, Moment, who
+from tutorlib.runtime.devices import addressed
+from tutorlib.runtime.errors import NotInterpreted, OutOfBounds
 
 _SLOT_BITS = 48
+_REAL = -1  # the slot of an address that was not made up
+_LOWEST_ADDRESS = 2**16
 _ALLOCATION_ALIGNMENT = 512  # of PyTorch's CUDA allocator
 
 
@@ -24,6 +27,7 @@ class Memory:
         self.slots: list[tuple[Argument, int, int]] = []  # with made-up and real address
         self._copies: dict[int, tuple[torch.UntypedStorage, torch.UntypedStorage]] = {}
         self._written: set[int] = set()
+        self._tabled: dict[int, int] = {}
         self.holds_values = True
 
     def place(self, name: str, tensor: torch.Tensor) -> int:
@@ -48,12 +52,16 @@ class Memory:
         pointers: np.ndarray,
         mask: np.ndarray,
         width: int,
+        values: np.ndarray | None,
+        moment: Moment,
     ) -> tuple[np.ndarray, list[Access]]:
         """Check the unmasked `pointers`, and return their real addresses and what they touch."""
-        mask = np.broadcast_to(mask, pointers.shape).astype(bool)
-        active = pointers[mask].astype(np.int64)
+        lanes = np.flatnonzero(np.broadcast_to(mask, pointers.shape))
+        active = pointers.take(lanes).astype(np.int64)
         real = np.zeros(pointers.shape, np.uint64)
         accesses = []
+        if (self.slots_of(active) == _REAL).any():
+            active = self._from_a_table(active)
         slots = self.slots_of(active)
         for slot in slots[:1] if (slots == slots[:1]).all() else np.unique(slots):
             if not 0 <= slot < len(self.slots):
@@ -69,16 +77,43 @@ class Memory:
             inside = argument.contains(offsets)
             if width > itemsize:
                 inside &= argument.contains((distance + width - 1) // itemsize)
-            nbytes, masked = offsets.size * width, mask.size - active.size
-            access = Access(kind, program, argument, offsets, nbytes, masked, pointers.shape)
+            access = Access(
+                kind,
+                program,
+                argument,
+                offsets,
+                nbytes=offsets.size * width,
+                masked_lanes=pointers.size - lanes.size,
+                tile=pointers.shape,
+                lanes=lanes[mine],
+                values=None if values is None else values.take(lanes[mine]),
+                moment=moment,
+            )
             if not inside.all():
                 raise _outside(access, offsets[~inside])
             if kind != "load":
                 self._written.add(argument.tensor.untyped_storage().data_ptr())
             active[mine] = distance + real_address
             accesses.append(access)
-        real[mask] = active
+        real.put(lanes, active)
         return real, accesses
+
+    def _from_a_table(self, pointers: np.ndarray) -> np.ndarray:
+        """Made-up addresses for real ones, of tensors whose `data_ptr` the launcher took."""
+        if not addressed() and pointers.min() > _LOWEST_ADDRESS:
+            raise NotInterpreted(
+                "This follows a pointer from a table that was made before the call, which is "
+                "beyond the tracer. Make the table in the function that is traced."
+            )
+        for tensor in addressed():
+            start = tensor.data_ptr()
+            inside = Argument("", tensor).contains((pointers - start) // tensor.element_size())
+            if inside.any():
+                if id(tensor) not in self._tabled:
+                    name = f"tensor {len(self._tabled)} of a table"
+                    self._tabled[id(tensor)] = self.place(name, tensor)
+                pointers = np.where(inside, pointers - start + self._tabled[id(tensor)], pointers)
+        return pointers
 
     def slots_of(self, pointers: np.ndarray) -> np.ndarray:
         return (pointers >> _SLOT_BITS) - 1

@@ -15,10 +15,10 @@ import torch
 
 from tutorlib.runtime.cuda_cells import CudaKernel
 from tutorlib.runtime.fast_path import FastPath
-from tutorlib.runtime.guard import is_installed
 from tutorlib.runtime.launches import python_function
 from tutorlib.runtime.native import NativeFunction
 from tutorlib.runtime.source import bare, texts_of, without_blanks, without_hints
+from tutorlib.runtime.whereabouts import is_installed
 
 
 class Reach:

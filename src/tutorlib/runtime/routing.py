@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from tutorlib.models import GPU, GPUS
+from tutorlib.runtime.devices import Placing, placing
 from tutorlib.runtime.interrupts import tidy_interrupts
 from tutorlib.runtime.launches import Launch, Work, tensors_in
 from tutorlib.runtime.triton_gate import adapter, divert
@@ -40,12 +41,14 @@ _for_good = ExitStack()
 
 
 @contextmanager
-def taking_launches(handler: Callable[[Launch], None], target: Target) -> Iterator[None]:
-    """Hand every launch to `handler`, while launchers plan for `target`."""
-    with tidy_interrupts(), divert(handler):
+def taking_launches(
+    handler: Callable[[Launch], None], target: Target, home: torch.device | None = None
+) -> Iterator[Placing]:
+    """Hand every launch to `handler`, while launchers plan for `target` and allocate at `home`."""
+    with tidy_interrupts(), divert(handler), placing(home) as placed:
         _planned.append((target, handler))
         try:
-            yield
+            yield placed
         finally:
             _planned.pop()
 
@@ -66,11 +69,12 @@ def target_for(tensor: torch.Tensor) -> Target:
 
 def interpret(launch: Launch, **how: Any) -> Work:
     """Run it on the CPU. Both interpreters take `log`, `programs` and `work`."""
-    if not launch.is_cuda:
-        return adapter.interpret(launch, **how)
-    from tutorlib.runtime import ptx  # which only CUDA kernels need
+    with torch._C.DisableTorchFunction():  # those modes are for the launcher
+        if not launch.is_cuda:
+            return adapter.interpret(launch, **how)
+        from tutorlib.runtime import ptx  # which only CUDA kernels need
 
-    return ptx.interpret(launch, **how)
+        return ptx.interpret(launch, **how)
 
 
 def is_diverted() -> bool:

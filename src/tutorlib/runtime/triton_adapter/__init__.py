@@ -9,9 +9,18 @@ from tutorlib.runtime.triton_adapter.compiling import (
     compile_for,
     compiling_in_threads,
     cuobjdump,
+    shared_memory,
     type_check,
 )
 from tutorlib.runtime.triton_adapter.diverting import divert
 from tutorlib.runtime.triton_adapter.interpreting import interpret
 
-__all__ = ["compile_for", "compiling_in_threads", "cuobjdump", "divert", "interpret", "type_check"]
+__all__ = [
+    "compile_for",
+    "compiling_in_threads",
+    "cuobjdump",
+    "divert",
+    "interpret",
+    "shared_memory",
+    "type_check",
+]

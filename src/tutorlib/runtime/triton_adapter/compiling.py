@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import triton
-from triton._C.libtriton import ir
+from triton._C.libtriton import ir, nvidia, passes
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
 from triton.runtime import jit
@@ -15,6 +15,8 @@ from triton.runtime import jit
 from tutorlib.runtime.interrupts import tidy_interrupts
 from tutorlib.runtime.launches import Launch
 from tutorlib.runtime.triton_adapter.internals import explain, patched
+
+_PTX_VERSION = 87  # that of CUDA 12.8
 
 
 def _prepared(launch: Launch, capability: tuple[int, int]) -> tuple[Any, Any, Any, Any]:
@@ -61,14 +63,33 @@ def compiling_in_threads() -> Iterator[None]:
         yield
 
 
-def type_check(launch: Launch, capability: tuple[int, int]) -> None:
-    """Run only the compiler's first stage, which raises its errors of syntax and type quickly."""
+def _first_stage(launch: Launch, capability: tuple[int, int]) -> tuple[Any, Any, Any]:
+    """Triton's own form of the kernel, and the back end and options that go on from there."""
     source, target, backend, options = _prepared(launch, capability)
     context = ir.context()
     ir.load_dialects(context)
     backend.load_dialects(context)
     codegen = backend.get_codegen_implementation(options)
-    source.make_ir(target, options, codegen, backend.get_module_map(), context)
+    module = source.make_ir(target, options, codegen, backend.get_module_map(), context)
+    module.context = context
+    return module, backend, options
+
+
+def type_check(launch: Launch, capability: tuple[int, int]) -> None:
+    """Run only the compiler's first stage, which raises its errors of syntax and type quickly."""
+    _first_stage(launch, capability)
+
+
+def shared_memory(launch: Launch, capability: tuple[int, int]) -> int:
+    """The bytes that a program needs. It stops before the stages that a huge tile makes slow."""
+    module, backend, options = _first_stage(launch, capability)
+    arch = 10 * capability[0] + capability[1]
+    module = backend.make_ttgir(backend.make_ttir(module, {}, options, arch), {}, options, arch)
+    stage = ir.pass_manager(module.context)
+    passes.convert.add_scf_to_cf(stage)
+    nvidia.passes.ttgpuir.add_allocate_shared_memory_nv(stage, arch, _PTX_VERSION)
+    stage.run(module, "shared_memory")
+    return int(module.get_int_attr("ttg.shared"))
 
 
 def cuobjdump() -> str:

@@ -1,24 +1,24 @@
 """Runs a launch's programs in turn on the CPU, with every access checked."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import torch
 import triton.language as tl
 from triton.runtime import interpreter
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from tutorlib.runtime.errors import KernelRuleError
 from tutorlib.runtime.interrupts import deliver_interrupt, tidy_interrupts
 from tutorlib.runtime.launches import Launch, Work, position
 from tutorlib.runtime.memory import Memory
+from tutorlib.runtime.triton_adapter.accessing import checked
 from tutorlib.runtime.triton_adapter.arithmetic import arithmetic
-from tutorlib.runtime.triton_adapter.internals import Handle, builder, explain, patched
+from tutorlib.runtime.triton_adapter.internals import builder, explain
 from tutorlib.runtime.triton_adapter.language import on_numpy
+from tutorlib.runtime.triton_adapter.reductions import by_trees
 from tutorlib.runtime.triton_adapter.rewriting import rewritten
+from tutorlib.runtime.triton_adapter.undefined import undefined
 
 
 def interpret(
@@ -35,8 +35,14 @@ def interpret(
     memory, work = Memory(), work or Work()
     grid = (*launch.grid, 1, 1)[:3]
     try:
-        checked = _checked(memory, work, len(launch.grid), log)
-        with tidy_interrupts(), on_numpy(work), checked, arithmetic(work):
+        with (
+            tidy_interrupts(),
+            on_numpy(work),
+            checked(memory, work, len(launch.grid), log),
+            undefined(work),
+            arithmetic(work),
+            by_trees(),
+        ):
             values = dict(launch.arguments)
             for param in launch.kernel.params:
                 if not param.is_constexpr:
@@ -72,38 +78,3 @@ def _to_triton(name: str, value: Any, memory: Memory) -> Any:
     if isinstance(value, float):  # a GPU receives an fp32, which promotes an fp16 tile
         return tl.tensor(builder.get_fp32(value), tl.float32)
     return interpreter._implicit_cvt(value)
-
-
-@contextmanager
-def _checked(memory: Memory, work: Work, axes: int, log: bool) -> Iterator[None]:
-    """Pass every access through `memory`, which checks it and finds the real address."""
-
-    def guard(method: str, kind: str, pointer_at: int, mask_at: int | None) -> Callable[..., Any]:
-        original = getattr(builder, method)
-
-        def guarded(*given: Any, **named: Any) -> Any:
-            args = list(given)
-            pointers = args[pointer_at]
-            mask = np.ones(1, bool) if mask_at is None else args[mask_at].data
-            width = max(pointers.get_element_ty().primitive_bitwidth // 8, 1)
-            program = builder.grid_idx[:axes]
-            real, accesses = memory.resolve(kind, program, pointers.data, mask, width)
-            if log:
-                work.accesses += accesses
-            args[pointer_at] = Handle(real, pointers.dtype)
-            if not memory.holds_values:
-                if mask_at is None:
-                    raise KernelRuleError("A compare-and-swap needs tensors that hold values.")
-                args[mask_at] = Handle(np.zeros(real.shape, bool), tl.int1)
-            return original(*args, **named)
-
-        return guarded
-
-    methods = [
-        ("create_masked_load", "load", 0, 1),
-        ("create_masked_store", "store", 0, 2),
-        ("create_atomic_rmw", "atomic", 1, 3),
-        ("create_atomic_cas", "atomic", 0, None),
-    ]
-    with patched(builder, **{method[0]: guard(*method) for method in methods}):
-        yield

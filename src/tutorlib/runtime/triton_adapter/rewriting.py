@@ -14,7 +14,7 @@ from triton.language.extra import libdevice
 from triton.runtime import interpreter
 
 from tutorlib.runtime import dialect
-from tutorlib.runtime.errors import KernelRuleError
+from tutorlib.runtime.errors import NotInterpreted
 from tutorlib.runtime.triton_adapter.internals import Handle
 
 _LIBDEVICE_HOMES = libdevice.__name__, tl.extra.cuda.libdevice.__name__
@@ -56,7 +56,7 @@ def _with_libdevice(value: Any) -> Any:
 
 def _libdevice_call(name: str, *args: Any) -> Any:
     if name not in dialect.LIBDEVICE:
-        raise KernelRuleError(f"The tracer cannot run libdevice.{name}, though a GPU can.")
+        raise NotInterpreted(f"The tracer cannot run libdevice.{name}, though a GPU can.")
     tiles = [interpreter.interpreter_semantic.to_tensor(arg) for arg in args]
     operands = [torch.tensor(tile.handle.data) for tile in tiles]
     result = dialect.LIBDEVICE[name](*operands).numpy()
