@@ -1,13 +1,19 @@
 """Exercises whose answer is a number."""
 
+import hashlib
 import math
 import numbers
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from itertools import combinations, product
+from typing import Any, NamedTuple
 
 from tutorlib.diagnosis.findings import Finding
 from tutorlib.exercises.verdict import PASSED, Verdict
 from tutorlib.models.units import pretty
+
+_COPIED = "lesson's numbers used", "That is the answer in the lesson. Your numbers are different."
 
 
 def _is_finite(number: Any) -> bool:
@@ -16,13 +22,26 @@ def _is_finite(number: Any) -> bool:
 
 @dataclass(frozen=True)
 class Estimate:
-    """`slips` maps the result of a known mistake to its cause and to what to say about it."""
+    """`slips` maps the result of a known mistake to its cause and to what to say about it.
+
+    `question` is Markdown, and `variants` gives the same problem with other numbers.
+    """
 
     name: str
     value: float
     unit: str
     slips: dict[float, tuple[str, str]]
     within: float = 0.03
+    question: str = ""
+    variants: Callable[[], Sequence["Estimate"]] = field(default=tuple, compare=False, repr=False)
+
+    def varied(self, seed: int) -> "Estimate":
+        """One of the variants: for one name and seed, the same one on every machine."""
+        variants = self.variants()
+        if not variants:
+            raise ValueError(f"{self.name} has no other numbers to choose from.")
+        digest = hashlib.sha256(f"{self.name} {seed:d}".encode()).digest()
+        return variants[int.from_bytes(digest) % len(variants)]
 
     @property
     def terms(self) -> str:
@@ -60,3 +79,56 @@ class Estimate:
             return Finding(None, "The answer is a whole number. Must something be rounded?")
         side = "high" if number > self.value else "low"
         return Finding(None, f"{pretty(number)} is too {side}. {self.terms}")
+
+
+class Worked(NamedTuple):
+    """A question and its answer. Each slip is a result, its cause, and what to say about it."""
+
+    question: str
+    value: float
+    slips: list[tuple[float, str, str]]
+
+
+def estimate(
+    unit: str, *, within: float = 0.03, **choices: Sequence[Any]
+) -> Callable[[Callable[..., Worked]], Estimate]:
+    """Make an exercise of a function that works a problem out from its numbers.
+
+    `choices` lists the values that each argument may take, with the lesson's own first. The
+    variants are those combinations in which a right answer can be told from the lesson's answer
+    and from every slip, and the slips from each other.
+    """
+
+    def are_apart(a: float, b: float) -> bool:
+        return abs(a - b) > max(within, 1e-9) * (abs(a) + abs(b))
+
+    def is_fair(worked: Worked) -> bool:
+        results = [worked.value, *(result for result, _, _ in worked.slips)]
+        can_be_given = within > 0 or worked.value == round(worked.value)
+        return can_be_given and all(are_apart(a, b) for a, b in combinations(results, 2))
+
+    def make(work: Callable[..., Worked]) -> Estimate:
+        def posed(worked: Worked) -> Estimate:
+            slips = {result: (cause, advice) for result, cause, advice in worked.slips}
+            name = work.__name__
+            return Estimate(name, worked.value, unit, slips, within, worked.question, variants)
+
+        def knowing_a_copy(variant: Estimate) -> Estimate:
+            if all(are_apart(lesson.value, result) for result in variant.slips):
+                return replace(variant, slips=variant.slips | {lesson.value: _COPIED})
+            return variant
+
+        @cache
+        def variants() -> list[Estimate]:
+            rows = product(*choices.values())
+            problems = (work(**dict(zip(choices, row, strict=True))) for row in rows)
+            return [
+                knowing_a_copy(posed(worked))
+                for worked in problems
+                if is_fair(worked) and are_apart(worked.value, lesson.value)
+            ]
+
+        lesson = work(**{name: values[0] for name, values in choices.items()})
+        return posed(lesson)
+
+    return make

@@ -1,13 +1,12 @@
 import torch
 
 from tutorlib.exercises.budgets import at_most_sectors
-from tutorlib.exercises.estimates import Estimate
 from tutorlib.exercises.kernel_tasks import KernelTask
 from tutorlib.exercises.layouts import Layout, columns, runs
 from tutorlib.exercises.mistakes import Mistake
 from tutorlib.exercises.runs import Draw, Inputs
+from tutorlib.exercises.sets import memory_estimates
 from tutorlib.exercises.sets.shapes import RAGGED, ROUND, SEVERAL, VECTOR, vectors
-from tutorlib.models import sectors
 
 _ROWS, _COLS = 43, 509
 _MATRICES = {ROUND: (32, 128), RAGGED: (50, 37), "one row": (1, 19), SEVERAL: (_ROWS, _COLS)}
@@ -40,18 +39,7 @@ def _scale_cases(draw: Draw) -> dict[str, Inputs]:
 
 
 TASKS = [
-    Estimate(
-        "count_sectors",
-        sectors([8 * (2 + 3 * lane) for lane in range(32)], 8),
-        "sectors",
-        {
-            8: ("gaps not counted", "The bytes between the lanes' elements are moved too."),
-            32: ("a sector for each lane", "Lanes are under 32 bytes apart, so some share one."),
-            6: ("lines counted", "Those are 128-byte lines. A sector is 32 bytes."),
-            12: ("wrong size of number", "Each element is 8 bytes, not 4."),
-        },
-        within=0,
-    ),
+    memory_estimates.count_sectors,
     _shared_out("share_row", space=(256,), strides=(1,)),
     _shared_out("share_tile", space=(8, 32), strides=(1, 1000)),
     Layout(

@@ -4,13 +4,12 @@ import torch
 
 from tutorlib.diagnosis.findings import Finding
 from tutorlib.exercises.budgets import Rule, at_most_passes, at_most_sectors
-from tutorlib.exercises.estimates import Estimate
 from tutorlib.exercises.kernel_tasks import KernelTask
 from tutorlib.exercises.layouts import Layout, columns, runs
 from tutorlib.exercises.mistakes import Mistake
 from tutorlib.exercises.runs import Run
+from tutorlib.exercises.sets import memory_estimates
 from tutorlib.exercises.sets.shapes import RAGGED, ROUND, SEVERAL
-from tutorlib.models import wavefronts
 
 _ROWS, _COLS = 125, 187  # just short of whole tiles of 32 or 64, so that both cost the same
 _FIELDS, _PARTICLES = 8, 3001
@@ -59,17 +58,7 @@ _COPIED = Mistake(
 )
 
 TASKS = [
-    Estimate(
-        "count_passes",
-        wavefronts([4 * 40 * lane for lane in range(32)]),
-        "wavefronts",
-        {
-            1: ("any padding taken for a cure", "It works only if the stride is odd."),
-            4: ("banks counted", "That is how many banks are used. How many lanes want each?"),
-            32: ("one bank assumed", "A stride of 40 words does not keep to one bank."),
-        },
-        within=0,
-    ),
+    memory_estimates.count_passes,
     _tile("swizzle_vectors", 8, spare=0, most=4, width=16),
     _tile("pad_narrow", 16, spare=16, most=1),
     _tile("swizzle_narrow", 16, spare=0, most=1),

@@ -5,7 +5,6 @@ import torch
 
 from tutorlib.diagnosis.findings import BLANK, FINE, WORSE, Finding, Map
 from tutorlib.exercises.budgets import COALESCED, Rule, at_most_bytes
-from tutorlib.exercises.estimates import Estimate
 from tutorlib.exercises.kernel_tasks import KernelTask
 from tutorlib.exercises.mistakes import (
     NOT_DIVIDED,
@@ -17,6 +16,7 @@ from tutorlib.exercises.mistakes import (
     padded,
 )
 from tutorlib.exercises.runs import Draw, Inputs, Run
+from tutorlib.exercises.sets import kernel_estimates
 from tutorlib.exercises.sets.shapes import COLS, RAGGED, ROUND, ROW_BYTES, ROWS, score_rows
 
 _SHARES = [0.55, 0.1, 1.0, 0.0]  # of each row that is real
@@ -109,16 +109,7 @@ TASKS = [
             ),
         ],
     ),
-    Estimate(
-        "fusion_gain",
-        (2 + 3 + 2) / 3,
-        "times",
-        {
-            (2 + 3 + 2) / 2: ("an input forgotten", "The fused kernel still reads both matrices."),
-            6 / 2: ("three operators, six trips", "One of these operators reads two matrices."),
-            6 / 3: ("a read not counted", "The addition reads two matrices, and writes one."),
-        },
-    ),
+    kernel_estimates.fusion_gain,
     KernelTask(
         "rms_norm",
         _rms_norm,

@@ -1,9 +1,6 @@
-import math
-
 import torch
 
 from tutorlib.exercises.budgets import COALESCED, at_most_bytes, tiles_of_at_most
-from tutorlib.exercises.estimates import Estimate
 from tutorlib.exercises.kernel_tasks import KernelTask
 from tutorlib.exercises.mistakes import (
     NOT_ADDED_BACK,
@@ -16,6 +13,7 @@ from tutorlib.exercises.mistakes import (
     padded,
 )
 from tutorlib.exercises.runs import Draw, Inputs
+from tutorlib.exercises.sets import kernel_estimates
 from tutorlib.exercises.sets.online import logsumexp_mistakes, mean_mistakes
 from tutorlib.exercises.sets.shapes import (
     RAGGED,
@@ -63,24 +61,7 @@ def _mean_shifted(x: torch.Tensor, v: torch.Tensor, by: torch.Tensor | float) ->
 
 
 TASKS = [
-    Estimate(
-        "rescale",
-        40 * math.exp(3 - 5) + 1 + math.exp(-1),
-        "",
-        {
-            40 + 1 + math.exp(-1): ("sum not rescaled", "The 40 was added up with 3 subtracted."),
-            40 * math.exp(2) + 1 + math.exp(-1): (
-                "factor upside down",
-                "A higher maximum makes the old terms smaller.",
-            ),
-            40 + math.exp(2) + math.exp(1): (
-                "maximum not raised",
-                "The new tile holds a larger value, which becomes the maximum.",
-            ),
-            40 * math.exp(-2): ("new tile not added", "That is the old sum, rescaled."),
-        },
-        within=0.01,
-    ),
+    kernel_estimates.rescale,
     KernelTask(
         "logsumexp",
         _logsumexp,

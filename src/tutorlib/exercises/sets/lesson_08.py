@@ -3,13 +3,13 @@ from collections.abc import Iterator
 import torch
 
 from tutorlib.exercises.budgets import COALESCED, at_most_bytes, at_most_stored
-from tutorlib.exercises.estimates import Estimate
 from tutorlib.exercises.kernel_tasks import KernelTask
 from tutorlib.exercises.mistakes import TILES, Mistake
 from tutorlib.exercises.runs import Draw, Inputs
+from tutorlib.exercises.sets import kernel_estimates
 from tutorlib.exercises.sets.shapes import RAGGED, ROUND, SEVERAL
-from tutorlib.models import matmul_traffic, occupancy
-from tutorlib.models.units import KIB, MIB, ceil_div
+from tutorlib.models import matmul_traffic
+from tutorlib.models.units import ceil_div
 
 _M, _N, _K = 90, 107, 139
 _SIZES = {ROUND: (32, 64, 128), RAGGED: (37, 21, 50), "one row": (1, 19, 5), SEVERAL: (_M, _N, _K)}
@@ -62,22 +62,7 @@ def _gram(x: torch.Tensor) -> torch.Tensor:
 
 
 TASKS = [
-    Estimate(
-        "matmul_loads",
-        matmul_traffic(2048, 2048, 2048, block_m=128, block_n=64).loaded / MIB,
-        "MiB",
-        {
-            2 * 2 * 2048**2 / MIB: (
-                "each input read once",
-                "Every tile of C loads its own strips.",
-            ),
-            2048**3 * (1 / 128 + 1 / 64) / MIB: ("elements taken for bytes", "Each is 2 bytes."),
-            2 * 2048**3 * 2 / 128 / MIB: ("square tile assumed", "A is read once for 64 columns."),
-            2 * 2048**3 * 2 / 64 / MIB: ("square tile assumed", "B is read once for 128 rows."),
-            2 * (2048**3 * (1 / 128 + 1 / 64) + 2048**2) / MIB: ("store counted", "Count loads."),
-        },
-        within=0,
-    ),
+    kernel_estimates.matmul_loads,
     KernelTask(
         "matmul",
         _matmul,
@@ -93,17 +78,7 @@ TASKS = [
             Mistake("slabs overlap", "The loop must step by the slab's depth.", _step_of_one),
         ],
     ),
-    Estimate(
-        "blocks_an_sm",
-        occupancy("H100", warps=4, registers=120, shared=3 * (128 + 64) * 64 * 2).blocks,
-        "blocks",
-        {
-            65_536 // (128 * 120): ("shared memory not counted", "The registers do allow 4."),
-            228 * KIB // ((128 + 64) * 64 * 2): ("one stage counted", "There are three stages."),
-            64 // 4: ("only warps counted", "Registers and shared memory run out sooner."),
-        },
-        within=0,
-    ),
+    kernel_estimates.blocks_an_sm,
     KernelTask(
         "linear_relu",
         _linear_relu,

@@ -3,14 +3,13 @@ from functools import partial
 import torch
 
 from tutorlib.exercises.budgets import at_most_bytes, tiles_of_at_most
-from tutorlib.exercises.estimates import Estimate
 from tutorlib.exercises.kernel_tasks import KernelTask
 from tutorlib.exercises.runs import Draw, Inputs
 from tutorlib.exercises.sets import attention_rules as rules
+from tutorlib.exercises.sets import kernel_estimates
 from tutorlib.exercises.sets.online import logsumexp_mistakes
 from tutorlib.exercises.sets.shapes import LARGE, PEAK, RAGGED, ROUND, SEVERAL
 from tutorlib.models import attention_traffic, matmul_traffic
-from tutorlib.models.units import MIB
 
 _N, _D, _WHOLE = 267, 32, 272  # the last is the length in whole tiles of 16
 _WINDOW = 50
@@ -87,19 +86,7 @@ TASKS = [
     ),
     _attention_task("attention", rules.Mask(), _loaded(causal=False)),
     _attention_task("causal_attention", rules.Mask(causal=True), _loaded(causal=True)),
-    Estimate(
-        "attention_loads",
-        attention_traffic(4096, 4096, 128, block_m=128, block_n=64).loaded / MIB,
-        "MiB",
-        {
-            3: ("each input read once", "That is DRAM's share. Every program asks for all keys."),
-            1 + 2 * 4096 / 64: ("wrong side of the tile", "block_m sets how many programs run."),
-            1 + 4096 / 128: ("values not counted", "Every program reads V as well as K."),
-            2 * 4096 / 128: ("queries not counted", "Q is loaded too."),
-            2 + 2 * 4096 / 128: ("store counted", "The question is about the loads alone."),
-        },
-        within=0,
-    ),
+    kernel_estimates.attention_loads,
     # A tile of 16 queries sees 65 keys, which can touch six tiles of 16.
     _attention_task("window_attention", rules.Mask(True, _WINDOW), 4 * _D * _WHOLE * (1 + 2 * 6)),
 ]

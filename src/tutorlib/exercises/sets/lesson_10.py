@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from tutorlib.exercises.budgets import COALESCED, at_most_bytes, tiles_of_at_most
-from tutorlib.exercises.estimates import Estimate
 from tutorlib.exercises.kernel_tasks import KernelTask
 from tutorlib.exercises.mistakes import TILES, Mistake
 from tutorlib.exercises.runs import Draw, Inputs
 from tutorlib.exercises.sets import attention_rules as rules
+from tutorlib.exercises.sets import kernel_estimates
 from tutorlib.exercises.sets.shapes import (
     COLS,
     NEGATIVE,
@@ -148,29 +148,8 @@ TASKS = [
             ),
         ],
     ),
-    Estimate(
-        "kept_weights",
-        24 * 8 * 16 * 4096**2 * 2 / 2**30,
-        "GiB",
-        {
-            4: ("one layer counted", "No layer's backward pass starts until all have run forward."),
-            48: ("elements counted", "An fp16 number takes two bytes."),
-            12: ("batch not counted", "Every sequence has its own weights."),
-            6: ("heads not counted", "Every head has its own weights."),
-            192: ("scores counted too", "The backward pass needs P, and not S."),
-        },
-    ),
-    Estimate(
-        "atomic_bytes",
-        8192 // 128 * 8192 * 64 * 4 / 2**20,
-        "MiB",
-        {
-            2: ("dQ counted once", "Every program adds to all of dQ."),
-            64: ("fp16 counted", "The sums are kept in fp32."),
-            256: ("twice too many adds", "Each tile of keys has a program, which adds once."),
-        },
-        within=0,
-    ),
+    kernel_estimates.kept_weights,
+    kernel_estimates.atomic_bytes,
     KernelTask(
         "causal_value_gradient",
         _value_gradient,

@@ -7,10 +7,10 @@ from torch import Tensor
 from tutorlib.diagnosis.findings import BLANK, FINE, WORSE, Finding, Map
 from tutorlib.exercises import mistakes
 from tutorlib.exercises.budgets import Rule, at_most_bytes, tiles_of_at_most
-from tutorlib.exercises.estimates import Estimate
 from tutorlib.exercises.kernel_tasks import KernelTask
 from tutorlib.exercises.mistakes import Mistake, padded
 from tutorlib.exercises.runs import Draw, Inputs, Run
+from tutorlib.exercises.sets import kernel_estimates
 from tutorlib.exercises.sets.online import mean_mistakes
 from tutorlib.exercises.sets.shapes import LARGE, RAGGED, ROUND, SEVERAL, SPARE
 
@@ -111,28 +111,8 @@ TASKS = [
             ),
         ],
     ),
-    Estimate(
-        "cache_size",
-        4 * 32_768 * 80 * 2 * 8 * 128 * 2 / 2**30,
-        "GiB",
-        {
-            320: ("query heads counted", "Only keys and values are kept, and they have 8 heads."),
-            20: ("a factor of two missing", "There are keys and values, of two bytes a number."),
-            10: ("batch not counted", "Every sequence has its own cache."),
-            0.5: ("one layer counted", "Every layer has its own keys and values."),
-        },
-    ),
-    Estimate(
-        "tokens_a_second",
-        16 * 1000 / (6 + 16 * 0.25),
-        "tokens a second",
-        {
-            1000 / (6 + 16 * 0.25): ("one sequence counted", "A step gives each of them a token."),
-            16 * 1000 / 6: ("cache not counted", "Every step reads the caches too."),
-            16 * 1000 / 6.25: ("one cache counted", "The sequences share weights, not caches."),
-            1000 / 6.25: ("weights read for each sequence", "One read serves the whole batch."),
-        },
-    ),
+    kernel_estimates.cache_size,
+    kernel_estimates.tokens_a_second,
     KernelTask(
         "ragged_decode",
         _ragged_decode,

@@ -6,10 +6,10 @@ from torch import Tensor
 from torch.nn.functional import elu
 
 from tutorlib.exercises.budgets import at_most_bytes, tiles_of_at_most
-from tutorlib.exercises.estimates import Estimate
 from tutorlib.exercises.kernel_tasks import KernelTask
 from tutorlib.exercises.mistakes import TILES, Mistake
 from tutorlib.exercises.runs import Draw, Inputs
+from tutorlib.exercises.sets import kernel_estimates
 from tutorlib.exercises.sets.shapes import RAGGED, ROUND, SEVERAL
 
 _HEADS, _N, _D = 2, 267, 32
@@ -81,29 +81,8 @@ TASKS = [
             ),
         ],
     ),
-    Estimate(
-        "state_tokens",
-        128 * 129 * 4 / (2 * 128 * 2),
-        "tokens",
-        {
-            128: ("z not counted", "The state has a vector beside its matrix."),
-            258: ("values not counted", "The cache holds a key and a value for each token."),
-            64.5: ("one type for both", "The state is in fp32, and the cache in fp16."),
-        },
-        within=0,
-    ),
-    Estimate(
-        "chunk_intensity",
-        (4 * 128 * 128 + 4 * 64 * 128) / (4 * 128 * 2),
-        "FLOPs a byte",
-        {
-            64: ("scores not counted", "Two more matmuls work inside the chunk."),
-            32: ("state not counted", "Two more matmuls read and update the state."),
-            48: ("multiply-adds counted", "A multiply-add is two FLOPs."),
-            192: ("elements counted", "An fp16 number takes two bytes."),
-            128: ("store not counted", "The output moves too."),
-        },
-    ),
+    kernel_estimates.state_tokens,
+    kernel_estimates.chunk_intensity,
     KernelTask(
         "fading_attention",
         _fading_attention,

@@ -4,12 +4,11 @@ from torch import Tensor
 from torch.nn.functional import layer_norm
 
 from tutorlib.exercises.budgets import COALESCED, at_most_bytes
-from tutorlib.exercises.estimates import Estimate
 from tutorlib.exercises.kernel_tasks import KernelTask
 from tutorlib.exercises.mistakes import TILES, Mistake, padded
 from tutorlib.exercises.runs import Draw, Inputs
+from tutorlib.exercises.sets import system_estimates
 from tutorlib.exercises.sets.shapes import COLS, LARGE, RAGGED, ROUND, ROW_BYTES, ROWS, SPARE
-from tutorlib.models.units import GIB
 
 
 def _add_norm(x: Tensor, residual: Tensor) -> Tensor:
@@ -28,38 +27,9 @@ def _padding_in_the_variance(x: Tensor, residual: Tensor) -> Iterator[Tensor]:
 
 
 TASKS = [
-    Estimate(
-        "adam_bytes",
-        7e9 * 16 / GIB,
-        "GiB",
-        {
-            7e9 * 4 / GIB: ("weights alone", "Each has a gradient and two averages too."),
-            7e9 * 8 / GIB: ("Adam not counted", "It keeps two more numbers for each weight."),
-            7e9 * 12 / GIB: ("one number missing", "There are a gradient and two averages."),
-        },
-    ),
-    Estimate(
-        "activation_bytes",
-        24 * 4 * 2048 * (16 * 1024 + 16 * 2048) * 4 / GIB,
-        "GiB",
-        {
-            12: ("attention weights not counted", "Plain attention keeps h × n more a token."),
-            24: ("only attention weights counted", "The other operators keep 16 × width a token."),
-            9: ("a factor of four missing", "There are 4 sequences, and 4 bytes a number."),
-            1.5: ("one block counted", "All 24 keep theirs until the backward pass."),
-        },
-    ),
-    Estimate(
-        "attention_takes_over",
-        6 * 4096,
-        "tokens",
-        {
-            3 * 4096: ("multiply-adds counted", "Each weight costs two FLOPs a token."),
-            4 * 4096: ("projections not counted", "They are part of the rest."),
-            2 * 4096: ("feed-forward not counted", "It is the larger part of the rest."),
-            12 * 4096: ("one matmul counted", "Attention has two."),
-        },
-    ),
+    system_estimates.adam_bytes,
+    system_estimates.activation_bytes,
+    system_estimates.attention_takes_over,
     KernelTask(
         "add_norm",
         _add_norm,

@@ -3,10 +3,10 @@ from torch import Tensor
 from torch.nn.functional import silu
 
 from tutorlib.exercises.budgets import COALESCED, at_most_bytes
-from tutorlib.exercises.estimates import Estimate
 from tutorlib.exercises.kernel_tasks import KernelTask
 from tutorlib.exercises.mistakes import Mistake
 from tutorlib.exercises.runs import Draw, Inputs
+from tutorlib.exercises.sets import system_estimates
 from tutorlib.exercises.sets.shapes import LARGE, RAGGED, ROUND, SEVERAL, VECTOR, vectors
 
 _N, _D = 267, 32
@@ -31,17 +31,7 @@ def _halves(x: Tensor, left: float, right: float) -> Tensor:
 
 
 TASKS = [
-    Estimate(
-        "amdahl",
-        1 / (0.7 + 0.3 / 6),
-        "times",
-        {
-            0.7 + 0.3 * 6: ("speeds averaged", "Add up times, not speeds."),
-            1 / 0.7: ("the part taken to vanish", "It still takes a sixth of its time."),
-            0.75: ("upside down", "That is the new time over the old."),
-            1.25: ("saving added", "A quarter less time is more than a quarter more speed."),
-        },
-    ),
+    system_estimates.amdahl,
     KernelTask(
         "gate",
         _gate,

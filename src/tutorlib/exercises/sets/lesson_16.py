@@ -2,10 +2,10 @@ import numpy as np
 
 from tutorlib.diagnosis.findings import BLANK, FINE, WORSE, Finding, Map
 from tutorlib.exercises.budgets import Rule, at_most_bytes
-from tutorlib.exercises.estimates import Estimate
 from tutorlib.exercises.kernel_tasks import KernelTask
 from tutorlib.exercises.runs import Draw, Inputs, Run
 from tutorlib.exercises.sets import attention_rules as rules
+from tutorlib.exercises.sets import system_estimates
 from tutorlib.exercises.sets.shapes import LARGE, RAGGED, ROUND, SEVERAL
 from tutorlib.models import attention_traffic
 
@@ -54,40 +54,9 @@ def _uneven(run: Run) -> Finding | None:
 
 
 TASKS = [
-    Estimate(
-        "narrow_head",
-        100 * 512 / (512 + 800),
-        "per cent",
-        {
-            100 * 1024 / (1024 + 800): ("head size not halved", "The matmuls shrink with d."),
-            100 * 256 / (256 + 800): ("one matmul counted", "A step has two matmuls."),
-            100 * 800 / (512 + 800): ("the idle share", "That is how long they wait."),
-            512 / (512 + 800): ("a fraction", "Give it in per cent."),
-        },
-    ),
-    Estimate(
-        "consumer_registers",
-        (65_536 - 128 * 24) // (3 * 128) // 8 * 8,
-        "registers",
-        {
-            162: ("not rounded", "Registers are handed out in eights."),
-            168: ("producer not counted", "The producer's four warps keep 24 for each thread."),
-            240: ("two consumers", "That is the share of each of two consumers."),
-            128: ("shared equally", "The producer gives up all but 24, for the others to have."),
-        },
-        within=0,
-    ),
-    Estimate(
-        "last_round",
-        100 * 300 / (3 * 132),
-        "per cent",
-        {
-            100 * 36 / 132: ("last round only", "The first two rounds keep every SM busy."),
-            100 * 96 / (3 * 132): ("the idle share", "That is how long they wait."),
-            300 / (3 * 132): ("a fraction", "Give it in per cent."),
-            100: ("jobs cut up", "A job is not divided, so some SMs do three and some two."),
-        },
-    ),
+    system_estimates.narrow_head,
+    system_estimates.consumer_registers,
+    system_estimates.last_round,
     KernelTask(
         "persistent_attention",
         _CAUSAL.attend,
