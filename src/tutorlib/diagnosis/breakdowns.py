@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tutorlib.diagnosis import waste
+from tutorlib.diagnosis import causes, source_lines, waste
 from tutorlib.diagnosis.findings import BLANK, FINE, WORSE, Finding, Map
 from tutorlib.models.units import round_up
 from tutorlib.runtime.accesses import Access, who
 from tutorlib.runtime.errors import KernelFault, OutOfBounds
 from tutorlib.runtime.guard import Refused, TimeUp, described, their_line
+from tutorlib.tracing.tracer import Trace
 from tutorlib.tracing.usage import Usage
 from tutorlib.tracing.watching import Watched
 
@@ -27,9 +28,13 @@ def breakdown(
     if isinstance(error, KernelFault) and error.lines:
         return _in_cuda(error, fine_when_round)
     if isinstance(error, OutOfBounds):
-        return _out_of_bounds(error, fine_when_round)
+        if cause := causes.of_any_fault(watched):
+            return causes.explained(
+                Finding(None, f"It goes out of bounds. {described(error)}"), cause
+            )
+        return _out_of_bounds(error, watched.trace, fine_when_round)
     if isinstance(error, TimeUp):
-        return _too_slow(watched, uses)
+        return causes.explained(_too_slow(watched, uses), causes.of_any_fault(watched))
     return Finding(waste.LEFT_TO_PYTORCH if isinstance(error, Refused) else None, described(error))
 
 
@@ -69,28 +74,48 @@ def _outsizes(access: Access) -> bool:
     return not access.masked_lanes and any(a > b for a, b in zip(tile, sides, strict=False))
 
 
-def _mask_mistake(access: Access, outside: np.ndarray) -> tuple[str | None, str]:
+def _is_one_too_far(access: Access) -> bool:
+    """Whether it would stay inside without the last lane along some of its tile's axes."""
+    assert access.lanes is not None
+    inside = access.argument.contains(access.offsets)
+    is_last = [index == index.max() for index in np.unravel_index(access.lanes, access.tile)]
+    edge = np.any([last for last in is_last if not last.all()] or is_last, axis=0)
+    return bool(inside[~edge].all())
+
+
+def _off_by_one(access: Access, trace: Trace) -> tuple[str, str] | None:
+    lines = source_lines.with_or_equal(trace)
+    if not _is_one_too_far(access) or not (lines or access.masked_lanes and len(access.tile) == 1):
+        return None
+    advice = "The last index is one less than the size."
+    advice += " A mask must test with <, and not with <=." if lines else ""
+    others = [line for line in lines[:3] if line != access.moment.line]
+    return "tail mask off by one", "\n".join([advice, *map(str, others)])
+
+
+def _mask_mistake(access: Access) -> tuple[str | None, str]:
     """The cause, and the advice."""
-    tensor, sides = access.argument.tensor, [side for side in access.tile if side > 1]
+    sides = [side for side in access.tile if side > 1]
     if not access.masked_lanes:
         advice = "No lane of that tile is masked off. It needs a mask that tests each of its axes."
         return "no tail mask", advice
-    if tensor.is_contiguous() and outside.tolist() == [tensor.numel()]:
-        return "tail mask off by one", "The last index is one less than the size."
     if len(sides) > 1 and any(access.offsets.size % side == 0 for side in sides):
         return "no tail mask", "Its mask cuts the tile along one axis, and not the other."
     return None, "Its mask lets that lane through. Check the offsets and the bound."
 
 
-def _out_of_bounds(error: OutOfBounds, fine_when_round: bool) -> Finding:
+def _out_of_bounds(error: OutOfBounds, trace: Trace, fine_when_round: bool) -> Finding:
     access, plainly = error.access, f"It goes out of bounds. {described(error)}"
     if access is None:
         return Finding(None, plainly)
     picture, argument = _overrun_map(access), access.argument
     outside = access.offsets[~argument.contains(access.offsets)]
-    if not outside.size or outside.min() < 0 or not (fine_when_round or _outsizes(access)):
+    if not outside.size or outside.min() < 0:
         return Finding(None, plainly, picture)
-    cause, advice = _mask_mistake(access, outside)
+    off_by_one = _off_by_one(access, trace)
+    if not (off_by_one or fine_when_round or _outsizes(access)):
+        return Finding(None, plainly, picture)
+    cause, advice = off_by_one or _mask_mistake(access)
     culprit = who(access.program)
     if fine_when_round:
         culprit = f"It stays in bounds where tiles fit exactly, but here {culprit.lower()}"
@@ -106,6 +131,13 @@ def _too_slow(watched: Watched, uses: Sequence[Usage]) -> Finding:
     """An endless loop, unless the time went on a great many programs that did finish."""
     error, trace = watched.error, watched.trace
     question = f"{error} Does every loop end?"
+    if watched.is_stuck and trace.accesses and trace.accesses[-1].is_signal:
+        seen = (
+            f"{error} A program waits at a lock or a flag. If it waits for a later program, a GPU "
+            "may have no room to start that one. Do that work in a second launch, and let go of "
+            f"every lock.\n{their_line(error)}"
+        )
+        return Finding("endless wait", seen)
     if watched.is_stuck:
         return Finding("endless loop", f"{question}\n{their_line(error)}")
     if (launches := len(trace.launches)) > _MANY_LAUNCHES:

@@ -1,14 +1,20 @@
 """Faults that show in the addresses of a finished trace, whatever the kernel is for."""
 
+import math
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 
-from tutorlib.diagnosis.findings import FINE, WORSE, Finding, Map, shape_text
-from tutorlib.tracing.touches import paired, places_of
+from tutorlib.diagnosis import causes, races
+from tutorlib.diagnosis.findings import FINE, WORSE, Finding, Map
+from tutorlib.runtime.launches import Suspect, tensors_in
 from tutorlib.tracing.tracer import Trace
 from tutorlib.tracing.usage import Usage
+from tutorlib.tracing.watching import Watched
+
+EDGE, UNREAD = "the edge is not covered", "part of an input left out"
 
 
 def no_launch(trace: Trace) -> Finding | None:
@@ -18,64 +24,66 @@ def no_launch(trace: Trace) -> Finding | None:
     return Finding("no kernel launched", seen)
 
 
-def _clashes(use: Usage, *, with_loads: bool) -> np.ndarray:
-    """Places that one program stores and another of the same launch stores, or loads, too."""
-    stores, others = use.stores, use.loads if with_loads else use.stores
-    plain = ~others.atomic
-    keys, programs = paired(stores.launch, stores.places), stores.program
-    order = np.lexsort((programs, keys))
-    keys, programs = keys[order], programs[order]
-    wanted, own = paired(others.launch, others.places)[plain], others.program[plain]
-    first, last = np.searchsorted(keys, wanted, "left"), np.searchsorted(keys, wanted, "right")
-    hit = last > first
-    shared = (programs[first[hit]] != own[hit]) | (programs[last[hit] - 1] != own[hit])
-    return np.unique(others.places[plain][hit][shared])
+def unsafe(watched: Watched) -> Finding | None:
+    """What may go wrong on a GPU, whether or not it did here."""
+    if lines := watched.trace.suspects(Suspect.FALSE_HINT):
+        seen = (
+            "tl.multiple_of is a promise, and here it is not true. The compiler then moves 16 "
+            f"bytes at a time from addresses that cannot take it. Leave the hint out.\n{lines[0]}"
+        )
+        return Finding("false hint", seen)
+    return causes.unset(watched, only_atomics=True) or races.race(watched.trace)
 
 
-def race(trace: Trace, uses: Sequence[Usage]) -> Finding | None:
-    """Programs of one launch run in no order, so none may touch what another one stores."""
-    if trace.is_cuda:
-        return None  # its interpreter has looked, thread by thread
-    kinds = [
-        (False, "two programs write one element", "stored by more than one program"),
-        (True, "one program reads what another writes", "stored by a program, loaded by another"),
-    ]
-    for with_loads, cause, how in kinds:
-        for use in (use for use in uses if use.stores.nbytes):
-            if (places := _clashes(use, with_loads=with_loads)).size:
-                marks = np.where(np.isin(places_of(use.tensor), places), WORSE, FINE)
-                return Finding(
-                    cause,
-                    f"In one launch, part of {use.name} ({shape_text(places.shape)}) is {how}. "
-                    "The tracer runs programs in turn. A GPU does not, so the result would depend "
-                    "on timing. Each program needs positions of its own, from tl.program_id.",
-                    Map(f"The race in {use.name}", marks, {FINE: "safe", WORSE: how}),
+def on_host(watched: Watched) -> Finding | None:
+    for launch, _ in watched.trace.launches:
+        for tensor in tensors_in(list(launch.arguments.values())):
+            if line := watched.on_host.get(tensor.untyped_storage()):
+                seen = (
+                    "A tensor that is made with no device is on the CPU, where a GPU's kernel "
+                    f"cannot reach it. Give it device=x.device, for one of the inputs x.\n{line}"
                 )
+                return Finding("tensor on the CPU", seen)
     return None
 
 
-def unstored(trace: Trace, uses: Sequence[Usage], expected: torch.Tensor) -> Finding | None:
-    """The elements of the one tensor that it returns for which no kernel made a store."""
+def _runs_diagonally(use: Usage, result: torch.Tensor) -> bool:
+    steps = np.diff(use.stores.places)[np.diff(use.stores.access) == 0]
+    diagonal = sum(result.stride()) * use.stores.width
+    return result.ndim == 2 and steps.size > 0 and bool((steps == diagonal).all())
+
+
+def unstored(watched: Watched, uses: Sequence[Usage], expected: torch.Tensor) -> Finding | None:
+    """The elements of the one tensor that it returns which lack a value, for want of a store."""
+    trace, result = watched.trace, watched.trace.result
     if finding := no_launch(trace):
         return finding
     if not trace.programs:
-        return Finding("the edge is not covered", "Its grid has no programs. Round the grid up.")
-    storage = trace.result.untyped_storage()
+        return Finding(EDGE, "Its grid has no programs. Round the grid up.")
+    storage = result.untyped_storage()
     use = next((use for use in uses if use.tensor.untyped_storage() is storage), None)
     if not use or not use.stores.nbytes:
         return Finding(None, "No kernel stores anything in the tensor that it returns.")
-    missing = use.stores.times(trace.result) == 0
-    is_a_tally = use.stores.atomic.all() and not expected.numpy()[missing].any()
-    if not missing.any() or (trace.is_cuda and is_a_tally):
+    missing = use.stores.times(result) == 0
+    should_be_zero = not expected.cpu().numpy()[missing].any()
+    if not missing.any() or (should_be_zero and storage not in watched.operators.unset):
         return None
     cause = None
     seen = f"{missing.sum():,} of the result's {missing.size:,} elements are never stored."
-    kept = tuple(slice(int(index.max()) + 1) for index in np.nonzero(~missing))
-    if not expected.numpy()[missing].any():
+    kept = tuple(slice(int(index.max(initial=0)) + 1) for index in np.nonzero(~missing))
+    if should_be_zero:
         cause = "zeros not stored"
-        seen += " All of them should be zero, and a kernel must write its zeros too."
+        seen += " All of them should be zero, and torch.empty does not make them so."
+    elif _runs_diagonally(use, result):
+        cause = "no new axis"
+        line = next(a.moment.line for a in reversed(trace.accesses) if a.kind != "load")
+        seen += (
+            " Each store covers only the diagonal of its tile, since two offsets with one axis are "
+            "added lane by lane. To broadcast them, write rows[:, None] and cols[None, :]."
+            f"\n{line or ''}"
+        )
     elif not missing[kept].any():
-        cause = "the edge is not covered"
+        cause = EDGE
         seen += (
             " They lie at the far edge. Is the grid rounded up? Check each thread's index too."
             if trace.is_cuda
@@ -86,3 +94,35 @@ def unstored(trace: Trace, uses: Sequence[Usage], expected: torch.Tensor) -> Fin
         seen += " They are whole rows. Does every tile of rows get to some program?"
     key = {FINE: "stored", WORSE: "never stored"}
     return Finding(cause, seen, Map("The result", np.where(missing, WORSE, FINE), key))
+
+
+def too_few_programs(sample: Trace) -> Finding | None:
+    """If every program stored as much as the busiest of a sample, the result would have gaps."""
+    (launch, work), storage = sample.launches[-1], sample.result.untyped_storage()
+    stored: Counter[tuple[int, ...]] = Counter()
+    for access in sample.accesses:
+        if access.kind != "load" and access.argument.tensor.untyped_storage() is storage:
+            stored[access.program] += access.nbytes // access.itemsize
+    most = max(stored.values(), default=0) * math.prod(launch.grid)
+    is_plain = len(sample.launches) == 1 and not any(a.kind == "atomic" for a in work.accesses)
+    if not is_plain or not 0 < most < sample.result.numel():
+        return None
+    seen = (
+        f"Its {math.prod(launch.grid):,} programs store about {most:,} of the result's "
+        f"{sample.result.numel():,} elements.\n{launch.line}"
+    )
+    return Finding(EDGE, seen)
+
+
+def unread(uses: Sequence[Usage], when_right: Sequence[Usage]) -> Finding | None:
+    """An input that is read in part, though it was read whole in a run that was right."""
+
+    def lacking(use: Usage) -> int:
+        return int((use.loads.times(use.tensor) == 0).sum())
+
+    whole = {use.name for use in when_right if use.role == "input" and not lacking(use)}
+    for use in uses:
+        if use.name in whole and use.role == "input" and (count := lacking(use)):
+            seen = f"{count:,} of the {use.tensor.numel():,} elements of {use.name} are never read."
+            return Finding(UNREAD, seen)
+    return None

@@ -1,23 +1,18 @@
 """`report`: the course's instruments, turned on any kernel."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 
 from tutorlib import models
-from tutorlib.diagnosis import compiled, faults, lanes, smaller_case, waste
-from tutorlib.diagnosis.agreement import (
-    TF32_TOLERANCE,
-    Agreement,
-    compare,
-    in_float64,
-    tolerance_for,
-)
+from tutorlib.diagnosis import causes, compiled, faults, lanes, races, reruns, smaller_case, waste
+from tutorlib.diagnosis.agreement import TF32_TOLERANCE, Agreement, compare, misshapen
 from tutorlib.diagnosis.breakdowns import breakdown
-from tutorlib.diagnosis.copies import copies
+from tutorlib.diagnosis.case import Case
+from tutorlib.diagnosis.compiled import Objections
 from tutorlib.diagnosis.findings import Finding
 from tutorlib.diagnosis.placement import Placement
 from tutorlib.diagnosis.report_card import Report
@@ -27,6 +22,7 @@ from tutorlib.measure.device import live_gpu
 from tutorlib.measure.meter import Values, lessons_meter
 from tutorlib.measure.reading import Reading
 from tutorlib.runtime.cards import on_the_card_of
+from tutorlib.runtime.conditions import Conditions, under
 from tutorlib.runtime.errors import NotInterpreted
 from tutorlib.runtime.guard import FAILURES, TimeUp, described, time_limit
 from tutorlib.runtime.interrupts import tidy_interrupts
@@ -34,38 +30,14 @@ from tutorlib.runtime.launches import tensors_in
 from tutorlib.runtime.resources import planned_launches, resources_of
 from tutorlib.tracing.sampling import demand_of
 from tutorlib.tracing.tracer import Trace, require_launcher
-from tutorlib.tracing.usage import usages
-from tutorlib.tracing.watching import watch
+from tutorlib.tracing.usage import Usage, usages
+from tutorlib.tracing.watching import Watched
 
 _KIND = "report"  # of its entries in a recording
-_SECONDS = 4.0
+_SECONDS, _A_MOMENT = 4.0, 0.3
+_SAME_RESULT = 1e-3  # of the largest value, between two ways to run a kernel
 _MOST_INPUT, _MOST_TENSOR, _MOST_LANES = 2**21, 2**22, 2**23
 _MOST_KERNELS = 4
-
-
-@dataclass(frozen=True)
-class _Case:
-    """What the caller brought. The reference runs when it is first needed, and only once."""
-
-    fn: Callable[..., Any]
-    inputs: Sequence[Any]
-    reference: Callable[..., Any] | None
-
-    def on_copies(self, device: str | None = None) -> Callable[[], Any]:
-        return partial(self.fn, *copies(self.inputs, device))
-
-    @cached_property
-    def expected(self) -> tuple[Any, str]:
-        assert self.reference
-        try:
-            return in_float64(self.reference, copies(self.inputs)), "the reference in float64"
-        except RuntimeError:  # it may hold weights of its own, which are not float64
-            expected = self.reference(*copies(self.inputs))
-            return expected, "the reference, which would not run in float64"
-
-    def judge(self, result: Any, at_least: float = 1e-12) -> Agreement:
-        tolerance = max(tolerance_for(result, self.inputs), at_least)
-        return compare(result, self.expected[0], tolerance)
 
 
 def report(
@@ -76,10 +48,10 @@ def report(
     if reference is not None and not callable(reference):
         raise TypeError("reference must be a function of the same inputs, and not its result.")
     with tidy_interrupts(), on_the_card_of(*inputs):
-        return _examined(_Case(fn, inputs, reference))
+        return _examined(Case(fn, inputs, reference))
 
 
-def _examined(case: _Case) -> Report:
+def _examined(case: Case) -> Report:
     call = partial(report, case.fn, *case.inputs, reference=case.reference)
     live, meter = live_gpu(), lessons_meter()
     recorded = {} if live else _recorded(call)
@@ -88,20 +60,28 @@ def _examined(case: _Case) -> Report:
     hollow = any(x.is_meta for x in tensors)
     can_be_timed = bool(recorded) or bool(live and not hollow)
     measured: dict[str, float] = {}
-    with torch.no_grad():
-        small = not hollow and sum(x.numel() for x in tensors) <= _MOST_INPUT
-        trace = _traced(found, case) if small else None
-        if trace is None and not found.faults:
-            if can_be_timed:
-                found.notes.append(smaller_case.advice(tensors))
-            else:
-                found.add_fault(Finding(None, smaller_case.advice(tensors)))
-        if trace or not found.faults:
+    trace, conditions, objections = None, Conditions(), Objections()
+    if not hollow and sum(x.numel() for x in tensors) <= _MOST_INPUT:
+        case, watched, others = _first_run(case, objections)
+        trace, conditions = _traced(found, case, watched), watched.conditions
+        if trace and not found.faults:
+            found.add_fault(_only_on_a_gpu(case, watched, others))
+    else:
+        case = replace(case, autograd=False)
+    if trace is None and not found.faults:
+        if can_be_timed:
+            found.notes.append(smaller_case.advice(tensors))
+        else:
+            found.add_fault(Finding(None, smaller_case.advice(tensors)))
+    if trace and (objection := objections.to(trace)):
+        found.add_fault(objection)
+    elif trace or not found.faults:
+        with under(conditions):
             _compile(found, case)
-            if not can_be_timed:
-                found.notes.append("Not timed: no GPU is in use.")
-            elif not found.faults:
-                measured = _time(found, case, trace, recorded)
+        if not can_be_timed:
+            found.notes.append("Not timed: no GPU is in use.")
+        elif not found.faults:
+            measured = _time(found, case, trace, recorded)
     if live and meter:
         meter.keep(_KIND, call, measured)
     return found
@@ -126,35 +106,86 @@ def _is_too_large(trace: Trace) -> bool:
     )
 
 
-def _traced(found: Report, case: _Case) -> Trace | None:
+def _first_run(case: Case, objections: Objections) -> tuple[Case, Watched, Iterator[Watched]]:
+    """And the runs of other configurations. A function that autograd hinders goes without it."""
+    runs = reruns.each_config(partial(case.watched, seconds=_SECONDS), objections)
+    watched = next(runs)
+    if case.autograd and isinstance(watched.error, RuntimeError) and "grad" in str(watched.error):
+        without = _first_run(replace(case, autograd=False), objections)
+        if without[1].error is None:
+            return without
+    return case, watched, runs
+
+
+def _traced(found: Report, case: Case, watched: Watched) -> Trace | None:
     """Fill in what a trace shows. With no trace, there is a fault unless size was the trouble."""
-    given = copies(case.inputs)
-    watched = watch(case.fn, given, seconds=_SECONDS, strict=False)
     trace = watched.trace
     if isinstance(watched.error, TimeUp):
         if watched.is_stuck and (stuck := breakdown(watched)):
-            found.add_fault(Finding(None, f"{stuck.seen}\nIf so, trace a smaller case."))
+            found.add_fault(replace(stuck, seen=f"{stuck.seen}\nOr else, trace a smaller case."))
         return None
-    if isinstance(watched.error, NotInterpreted) and not watched.error.lines:  # but too large
-        found.notes.append(str(watched.error))
+    if isinstance(watched.error, NotInterpreted) and trace.is_cuda and not watched.error.lines:
+        found.notes.append(str(watched.error))  # it is too large
         return None
     found.add_fault(breakdown(watched) or faults.no_launch(trace))
     if found.faults or _is_too_large(trace):
         return None
 
-    found.uses = usages(trace, list(tensors_in(given)))
-    found.add_fault(faults.race(trace, found.uses))
+    found.uses = usages(trace, list(tensors_in(list(watched.inputs))))
+    found.add_fault(faults.unsafe(watched) or races.repeated(trace, found.uses))
     if case.reference:
-        _note_agreement(found, case.judge(trace.result), case.expected[1], "interpreted")
+        agreement = _with_its_cause(case, watched, found.uses)
+        _note_agreement(found, agreement, case.expected[1], "interpreted")
+    elif any(x.isnan().any() for x in tensors_in(trace.result) if x.itemsize > 1):
+        found.add_fault(causes.unset(watched))
+    found.add_fault(None if found.faults else causes.dropped(trace))
+    if misplaced := faults.on_host(watched):
+        found.notes.append(misplaced.seen)
     found.lines = trace.lines
     found.costs += lanes.worth_mending(trace.lines, found.uses if trace.is_cuda else [])
     if not trace.is_cuda:
         found.costs += waste.worth_mending(found.uses, sum(w.dot_flops for _, w in trace.launches))
-    if watched.operators:
-        names = ", ".join(dict.fromkeys(watched.operators))
+    if watched.operators.computed:
+        names = ", ".join(dict.fromkeys(watched.operators.computed))
         found.notes.append(f"PyTorch also computes {names}. Those bytes are not counted below.")
         found.costs.append(waste.left_to_pytorch(names))
     return trace
+
+
+def _with_its_cause(case: Case, watched: Watched, uses: Sequence[Usage]) -> Agreement:
+    result, expected = watched.trace.result, case.expected[0]
+    agreement = case.judge(result)
+    if not agreement.fault or misshapen(result, expected):
+        return agreement
+    cause = causes.of_any_fault(watched)
+    if not cause and isinstance(result, torch.Tensor) and isinstance(expected, torch.Tensor):
+        expected = expected.detach().cpu()
+        gaps = faults.unstored(watched, uses, expected)
+        cause = gaps if gaps and gaps.map else None
+        cause = cause or causes.of_wrong_values(watched, expected, case.tolerance(result))
+    return replace(agreement, fault=causes.explained(agreement.fault, cause))
+
+
+def _only_on_a_gpu(case: Case, right: Watched, others: Iterator[Watched]) -> Finding | None:
+    """What other configurations, tuning, undefined lanes or another order would do to it."""
+
+    def fault_of(watched: Watched) -> Finding | None:
+        if case.reference:
+            return case.judge(watched.trace.result).fault
+        now, before = ([each.trace.result, list(each.inputs)] for each in (watched, right))
+        return compare(now, before, case.tolerance(before, _SAME_RESULT)).fault
+
+    def is_wrong(watched: Watched) -> bool:
+        return fault_of(watched) is not None
+
+    for watched in others:
+        if isinstance(watched.error, TimeUp):
+            continue
+        if fault := breakdown(watched) or faults.unsafe(watched) or fault_of(watched):
+            return replace(fault, seen=f"{fault.seen}\nThat happens {reruns.config_text(watched)}.")
+    rerun = partial(case.watched, seconds=min(3 * right.seconds + _A_MOMENT, _SECONDS))
+    # With no reference, a result that follows the programs' order may be meant to.
+    return reruns.unsteady(right, rerun, is_wrong, in_any_order=case.reference is not None)
 
 
 def _note_agreement(found: Report, outcome: Agreement, against: str, how: str) -> None:
@@ -165,7 +196,7 @@ def _note_agreement(found: Report, outcome: Agreement, against: str, how: str) -
     found.add_fault(outcome.fault)
 
 
-def _compile(found: Report, case: _Case) -> None:
+def _compile(found: Report, case: Case) -> None:
     gpu, call = found.gpu, case.on_copies()
     try:
         with time_limit(_SECONDS):
@@ -180,7 +211,9 @@ def _compile(found: Report, case: _Case) -> None:
         except Exception as error:  # the compiler's errors have no common class
             found.add_fault(compiled.refused(name, gpu, error))
             continue
-        if finding := compiled.oversized(used, gpu):
+        if len(launch.configs) > 1:
+            found.notes.append(f"{name} is autotuned. Its figures are for {launch.configs[0]}.")
+        elif finding := compiled.oversized(used, gpu):
             found.add_fault(finding)
         elif finding := compiled.spills(name, used):
             found.costs.insert(0, finding)
@@ -192,7 +225,7 @@ def _tensor_bytes(trace: Trace) -> int:
     return sum({(x.untyped_storage(), x.storage_offset()): x.nbytes for x in touched}.values())
 
 
-def _time(found: Report, case: _Case, trace: Trace | None, recorded: Values) -> dict[str, float]:
+def _time(found: Report, case: Case, trace: Trace | None, recorded: Values) -> dict[str, float]:
     """Check it on the GPU and place it on the roofline. Returns what a recording should keep."""
     try:
         sampled = trace or rehearse(case.on_copies("meta"), found.gpu, seconds=_SECONDS)
@@ -210,7 +243,7 @@ def _time(found: Report, case: _Case, trace: Trace | None, recorded: Values) -> 
     return {name: float(value) for name, value in values.items()}
 
 
-def _on_the_gpu(found: Report, case: _Case, in_tf32: bool) -> Values:
+def _on_the_gpu(found: Report, case: Case, in_tf32: bool) -> Values:
     """Its "time", and its "error" if there is a reference; or nothing, if its values are wrong."""
     judge, how = partial(case.judge), f"run on {found.gpu.name}"
     if in_tf32:

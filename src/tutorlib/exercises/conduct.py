@@ -28,15 +28,46 @@ def not_in_cuda(run: Run) -> Finding | None:
 
 def malformed(run: Run) -> Finding | None:
     result = run.trace.result
+    if run.is_hollow and isinstance(result, torch.Tensor):
+        return None
     if result is not None and (not isinstance(result, torch.Tensor) or result.is_meta):
         return Finding(None, f"It should return one tensor, and returned {result!r:.60}.")
-    return misshapen(result, run.expected)
+    if finding := misshapen(result, run.expected):
+        return finding
+    wanted = run.given[0].dtype
+    if run.expected.is_floating_point() and result.itemsize < wanted.itemsize:
+        return Finding("wrong type", f"The result is {result.dtype}, and should be {wanted}.")
+    return None
+
+
+def not_contiguous(run: Run) -> Finding | None:
+    result = run.trace.result
+    if not isinstance(result, torch.Tensor) or result.is_contiguous():
+        return None
+    if result.untyped_storage() not in run.watched.operators.made:
+        return None  # which has a better name
+    seen = (
+        f"The result has strides {result.stride()}, so it is only a transposed view. The kernel "
+        "must move the elements. Allocate it by its shape, as with x.new_empty(columns, rows): "
+        "torch.empty_like(x.T) keeps the strides of x.T."
+    )
+    return Finding("result not contiguous", seen, lines=run.trace.lines)
+
+
+def handed_out_before(run: Run) -> Finding | None:
+    if run.trace.result.untyped_storage() in run.watched.operators.made:
+        return None
+    seen = (
+        "It returns a tensor that was made before the call, so one call overwrites the result of "
+        "another. Allocate a new one each time."
+    )
+    return Finding("output reused", seen)
 
 
 def touched_inputs(run: Run) -> Finding | None:
-    for (name, given), before in zip(run.inputs.items(), run.wide, strict=True):
-        use = run.use(name)
-        if (use and use.stores.nbytes) or not torch.equal(given.to(before.dtype), before):
+    for (name, after), before in zip(run.inputs.items(), run.given, strict=True):
+        use, is_same = run.use(name), torch.allclose(after, before, 0, 0, equal_nan=True)
+        if (use and use.stores.nbytes) or not is_same:
             seen = f"It writes to {name}, which belongs to the caller. Store into a new tensor."
             return Finding("input overwritten", seen)
     return None

@@ -6,9 +6,38 @@ from dataclasses import dataclass
 import torch
 
 from tutorlib.diagnosis.agreement import errors
+from tutorlib.diagnosis.findings import Finding
 from tutorlib.exercises.runs import Run
 
 TILES = [2**power for power in range(3, 12)]
+
+# Inputs that are built to show one mistake, which can take too many forms to be modelled.
+FAR_DOWN, FAR_OUT, OFFSET = "scores far below zero", "values far from zero", "a large mean"
+ANY_PADDING, SLICED, AGAIN = "NaN in the padding", "a sliced view", "the first sizes again"
+_STAND_IN = Finding(
+    "a finite stand-in for infinity",
+    'Some inputs lie beyond it. Masked lanes and starting values need float("inf"), with a minus '
+    "for a maximum.",
+)
+TRAPS = {
+    FAR_DOWN: _STAND_IN,
+    FAR_OUT: _STAND_IN,
+    OFFSET: Finding(
+        "digits lost to cancellation",
+        "The mean of the squares and the square of the mean are then both huge, and fp32 loses "
+        "their difference. Subtract the mean first, and square what is left.",
+    ),
+    ANY_PADDING: Finding(
+        "padding let in",
+        "Padding may hold anything, and neither multiplying by zero nor adding minus infinity "
+        "hides a NaN. Mask the load, or choose with tl.where.",
+    ),
+    SLICED: Finding("strides ignored", "A view's strides can be anything. Use both as they are."),
+    AGAIN: Finding(
+        "state kept between calls",
+        "It was right the first time. Is a buffer kept from call to call, and not cleared?",
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -45,7 +74,7 @@ def _levelled(x: torch.Tensor) -> torch.Tensor:
     return x.double().masked_fill(~x.isfinite(), torch.nan)
 
 
-def blamed(mistakes: Sequence[Mistake], runs: Sequence[Run], tolerance: float) -> Mistake | None:
+def blamed(mistakes: Sequence[Mistake], runs: Sequence[Run], tolerance: float) -> Finding | None:
     """The first mistake that gives what the answer gave on every run: the last, wrong, one too."""
     *right, wrong = runs
     too_far = errors(wrong.result, wrong.expected) > tolerance
@@ -53,7 +82,7 @@ def blamed(mistakes: Sequence[Mistake], runs: Sequence[Run], tolerance: float) -
         if mistake.compared(too_far).any() and all(
             mistake.explains(run, tolerance) for run in (wrong, *right)
         ):
-            return mistake
+            return Finding(mistake.cause, mistake.advice)
     return None
 
 

@@ -6,9 +6,11 @@ from functools import cached_property
 
 import torch
 
-from tutorlib.diagnosis.findings import shape_text
+from tutorlib.diagnosis import races, reruns
+from tutorlib.diagnosis.findings import Finding, shape_text
 from tutorlib.tracing.tracer import Trace
 from tutorlib.tracing.usage import Usage, usages
+from tutorlib.tracing.watching import Watched
 
 Inputs = tuple[torch.Tensor, ...]
 
@@ -32,13 +34,26 @@ class Draw:
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """`inputs` are the tensors that the answer was given, and `wide` their float64 copies."""
+    """`inputs` are the answer's copies of the tensors `given`, and `wide` those in float64."""
 
     label: str
+    given: Inputs
     inputs: dict[str, torch.Tensor]
     wide: Inputs
     reference: Callable[..., torch.Tensor]
-    trace: Trace
+    watched: Watched
+
+    @property
+    def trace(self) -> Trace:
+        return self.watched.trace
+
+    @property
+    def is_hollow(self) -> bool:
+        return self.given[0].is_meta
+
+    @property
+    def config(self) -> str:
+        return reruns.config_text(self.watched)
 
     @cached_property
     def expected(self) -> torch.Tensor:
@@ -54,6 +69,10 @@ class Run:
         return usages(self.trace, list(self.inputs.values()), list(self.inputs))
 
     @property
+    def repeated(self) -> Finding | None:
+        return races.repeated(self.trace, self.uses)
+
+    @property
     def asked(self) -> int:
         return self.trace.bytes_loaded + self.trace.bytes_stored
 
@@ -61,7 +80,7 @@ class Run:
         return next((use for use in self.uses if use.tensor is self.inputs[name]), None)
 
     def __str__(self) -> str:
-        return f"{self.label} ({shapes_text(self.inputs)})"
+        return f"{self.label} ({shapes_text(self.inputs)}) {self.config}".strip()
 
 
 def shapes_text(inputs: dict[str, torch.Tensor]) -> str:

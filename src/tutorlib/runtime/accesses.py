@@ -71,9 +71,9 @@ class Moment:
     volatile load acquires.
     """
 
-    line: Line
-    barriers: int
-    reductions: int
+    line: Line | None = None
+    barriers: int = 0
+    reductions: int = 0
     order: str = ""
     update: str = ""
 
@@ -96,13 +96,21 @@ class Access:
     warps: np.ndarray | int = 0
     lanes: np.ndarray | None = None
     values: np.ndarray | None = None
-    moment: Moment | None = None
+    moment: Moment = Moment()
+
+    @property
+    def itemsize(self) -> int:
+        return self.argument.tensor.element_size()
+
+    @property
+    def is_signal(self) -> bool:
+        """Whether it can take or leave a lock, a flag or a ticket."""
+        return bool(self.moment.order) and self.offsets.size == 1
 
     @property
     def places(self) -> np.ndarray:
         """The byte of the tensor's storage at which each unmasked lane starts."""
-        tensor = self.argument.tensor
-        return (self.offsets + int(tensor.storage_offset())) * tensor.element_size()
+        return (self.offsets + int(self.argument.tensor.storage_offset())) * self.itemsize
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,13 +12,13 @@ from tutorlib.models import GPUS
 from tutorlib.runtime import nvrtc, routing
 from tutorlib.runtime.cards import has_usable_gpu, on_the_card_of
 from tutorlib.runtime.errors import KernelRuleError, NotInterpreted, too_large
-from tutorlib.runtime.launches import Launch, tensors_in
+from tutorlib.runtime.launches import LARGEST_GRID, Launch, tensors_in
 from tutorlib.runtime.native import NativeFunction
 
 _BOUNDS = r"(?:\s*__launch_bounds__\s*\((?:[^()]|\([^()]*\))*\))?"
 _HEADING = rf"(?:__global__{_BOUNDS}\s+void\b|\bvoid\s+__global__\b){_BOUNDS}"
 _TEMPLATE = re.compile(r"template\s*<([^;{}]*?)>\s*(?:static\s+|void\s+)*__global__")
-_LARGEST_GRID, _LARGEST_BLOCK, _MOST_THREADS = (2**31 - 1, 65535, 65535), (1024, 1024, 64), 1024
+_LARGEST_BLOCK, _MOST_THREADS = (1024, 1024, 64), 1024
 
 
 class CudaKernel(NativeFunction):
@@ -73,7 +73,7 @@ class CudaKernel(NativeFunction):
                 f"Launch it as {self.__name__}[blocks, threads](...), with the bytes of any "
                 "dynamic shared memory as a third."
             )
-        grid = _sides(shape[0], "blocks in a grid", _LARGEST_GRID)
+        grid = _sides(shape[0], "blocks in a grid", LARGEST_GRID)
         threads = _sides(shape[1], "threads in a block", _LARGEST_BLOCK)
         shared = shape[2] if len(shape) == 3 else 0
         if math.prod(threads) > _MOST_THREADS:

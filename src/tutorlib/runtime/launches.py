@@ -17,6 +17,8 @@ from tutorlib.runtime.accesses import Access, Requests
 from tutorlib.runtime.native import NativeFunction
 from tutorlib.runtime.whereabouts import Line, running_line
 
+LARGEST_GRID = 2**31 - 1, 65_535, 65_535
+
 
 def position(number: int, sides: tuple[int, ...]) -> tuple[int, ...]:
     """Of a program in a grid, or a thread in a block. Axis 0 changes fastest, as on a GPU."""
@@ -99,6 +101,10 @@ class Work:
     finished: int = 0  # programs
     helpers: set[types.FunctionType] = field(default_factory=set)  # jit functions that they called
     suspects: dict[Suspect, dict[Line, None]] = field(default_factory=dict)  # ordered sets
+
+    @property
+    def steps(self) -> int:
+        return self.finished + len(self.accesses)
 
     def suspect(self, kind: Suspect) -> Line:
         """Note the line that is running."""

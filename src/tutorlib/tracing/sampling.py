@@ -1,5 +1,6 @@
 """What whole launches ask of a GPU, from a trace of all their programs or of a few."""
 
+import itertools
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -14,15 +15,30 @@ from tutorlib.runtime.launches import Launch, Work
 from tutorlib.runtime.routing import Target, interpret, taking_launches
 from tutorlib.tracing.tracer import Trace
 
+_FEW_THREADS = 2**17
 
-def _spread(total: int, count: int, seconds: float) -> Iterator[int]:
-    """The last and first of `total` programs, then up to `count` others in `seconds` of CPU."""
-    deadline = time.thread_time() + seconds
+
+def _spread(total: int, count: int, is_enough: Callable[[], bool]) -> Iterator[int]:
+    """The last and first of `total` programs, then up to `count` others until that is enough."""
     others = np.random.default_rng(0).choice(total, min(count, total), replace=False).tolist()
     for turn, number in enumerate(dict.fromkeys([total - 1, 0, *others] if total else [])):
-        if turn > 1 and time.thread_time() > deadline:
+        if turn > 1 and is_enough():
             return
         yield number
+
+
+def affordable(launch: Launch, work: Work, steps: int) -> Iterator[int]:
+    """The programs of a launch, or a sample that takes about so many `steps` of its `work`."""
+    total = math.prod(launch.grid)
+    if launch.is_cuda:  # whose blocks run all at once
+        is_small = total * launch.geometry.padded <= _FEW_THREADS
+        yield from range(total) if is_small else _spread(total, 6, lambda: False)
+    elif total:
+        yield 0
+        if any(access.is_signal for access in work.accesses):  # each may wait for the one before
+            yield from itertools.takewhile(lambda _: work.steps < steps, range(1, total))
+        else:
+            yield from filter(None, _spread(total, steps, lambda: work.steps >= steps))
 
 
 def sample(call: Callable[[], Any], gpu: GPU, *, others: int = 32) -> Trace:
@@ -34,7 +50,8 @@ def sample(call: Callable[[], Any], gpu: GPU, *, others: int = 32) -> Trace:
 
     def add(launch: Launch) -> None:
         count = min(others, 2) if launch.is_cuda else others  # blocks run all at once
-        programs = _spread(math.prod(launch.grid), count, seconds=0.3)
+        deadline = time.thread_time() + 0.3
+        programs = _spread(math.prod(launch.grid), count, lambda: time.thread_time() > deadline)
         launches.append((launch, interpret(launch, programs=programs)))
 
     with taking_launches(add, Target.of(gpu)):

@@ -12,8 +12,9 @@ from tutorlib.models.units import counted
 from tutorlib.models.warp import SECTOR
 from tutorlib.runtime.accesses import Access
 from tutorlib.runtime.cuda_cells import CudaKernel
-from tutorlib.runtime.launches import Launch, Work
+from tutorlib.runtime.launches import Launch, Suspect, Work
 from tutorlib.runtime.routing import INTERPRETER, interpret, taking_launches
+from tutorlib.runtime.whereabouts import Line
 from tutorlib.tracing.line_costs import LineCost, line_costs
 
 
@@ -35,6 +36,15 @@ class Trace:
     @property
     def programs(self) -> int:
         return sum(math.prod(launch.grid) for launch, _ in self.launches)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether every program ran."""
+        return all(work.finished == math.prod(launch.grid) for launch, work in self.launches)
+
+    def suspects(self, kind: Suspect) -> list[Line]:
+        noted = (line for _, work in self.launches for line in work.suspects.get(kind, ()))
+        return list(dict.fromkeys(noted))
 
     @property
     def dot_precisions(self) -> set[str]:

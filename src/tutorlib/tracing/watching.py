@@ -1,42 +1,43 @@
 """A trace of code that may fail, run for ever, or leave its work to PyTorch."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from tutorlib.runtime.guard import FAILURES, Refused, Spent, TimeUp, time_limit
-from tutorlib.runtime.launches import Launch, Work
+from tutorlib.runtime.conditions import Conditions, under
+from tutorlib.runtime.guard import FAILURES, Spent, TimeUp, time_limit
+from tutorlib.runtime.launches import Launch, Work, tensors_in
 from tutorlib.runtime.routing import INTERPRETER, interpret, taking_launches
+from tutorlib.runtime.whereabouts import Line
+from tutorlib.tracing.operators import NoReading, Operators
+from tutorlib.tracing.sampling import affordable
 from tutorlib.tracing.tracer import Trace
 
 STALL = 1.5  # seconds with nothing finished, after which late code is taken never to end
 _LONGEST_OVERRUN = 10.0
 _CUDA_LAUNCHES = 8  # that may overrun
-_ALLOCATORS = ("empty", "zeros", "ones", "full", "scalar_tensor")
-_HARMLESS = ("zero_", "fill_.Scalar", "_unsafe_view")
-_LEFTOVER = 113  # in a tensor of integers
-_READERS = ("numpy", "tolist", "item", "__array__", "__dlpack__")
-_LARGEST_ALLOCATION = 2**26  # elements
-_RULE = "In an answer PyTorch may only allocate and make views, and a kernel does the work."
 
 
 @dataclass(frozen=True, eq=False)
 class Watched:
-    """The `trace` as far as it got, what stopped it, and the `operators` that PyTorch computed.
+    """The `trace` of a call on these `inputs` as far as it got, and the `error` that stopped it.
+
+    `on_host` has the storages that were made with no device, and the line that made each.
 
     It was charged `seconds`, of which `stalled` since the start of its last program. `cut_short`
     means that time ran out although it was within its steps, and still taking them.
     """
 
+    inputs: Sequence[Any]
+    conditions: Conditions
     trace: Trace
     error: BaseException | None
-    operators: list[str]
+    operators: Operators
+    on_host: dict[torch.UntypedStorage, Line]
     seconds: float
     stalled: float
     cut_short: bool
@@ -47,102 +48,74 @@ class Watched:
         return isinstance(self.error, TimeUp) and self.stalled >= STALL
 
 
-class _Operators(TorchDispatchMode):
-    def __init__(self, strict: bool) -> None:
-        super().__init__()
-        self.strict, self.paused = strict, False
-        self.computed: list[str] = []
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or the first operator would spend seconds importing it
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, kwargs = op.__name__.split(".")[0], kwargs or {}
-        is_view = op.is_view or torch.Tag.inplace_view in op.tags
-        if self.paused or is_view or name in _HARMLESS or op.__name__ in _HARMLESS:
-            return op(*args, **kwargs)
-        if name.removeprefix("new_").startswith(_ALLOCATORS):
-            return _allocate(op, args, kwargs) if self.strict else op(*args, **kwargs)
-        if self.strict:
-            message = f"This asks PyTorch to compute `{name.strip('_')}`. {_RULE}"
-            if name in ("clone", "_to_copy", "copy_"):
-                message += " A copy, as by .contiguous() or .to(), is a trip to memory too."
-            raise Refused(message)
-        self.computed.append(name.strip("_"))
-        return op(*args, **kwargs)
-
-
-def _allocate(op: Any, args: Any, kwargs: Any) -> torch.Tensor:
-    shape = next((arg for arg in args if isinstance(arg, list | tuple)), ())
-    if math.prod(shape) > _LARGEST_ALLOCATION:
-        raise Refused(f"This allocates a tensor of shape {tuple(shape)}, far more than is needed.")
-    tensor: torch.Tensor = op(*args, **kwargs)
-    if "empty" in op.__name__:  # so that relying on leftovers fails every time
-        tensor.fill_(math.nan if tensor.is_floating_point() else _LEFTOVER)
-    return tensor
-
-
-class _NoReading(TorchFunctionMode):
-    def __init__(self, operators: _Operators) -> None:
-        self.operators = operators
-
-    def __torch_function__(self, fn: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if not self.operators.paused and getattr(fn, "__name__", "") in _READERS:
-            raise Refused(f"This reads a tensor's values with `{fn.__name__}`. {_RULE}")
-        return fn(*args, **(kwargs or {}))
-
-
 def watch(
-    fn: Callable[..., Any], inputs: Sequence[Any], *, seconds: float, strict: bool, steps: int = 0
+    fn: Callable[..., Any],
+    inputs: Sequence[Any],
+    conditions: Conditions = Conditions(),  # noqa: B008, since it is frozen
+    *,
+    seconds: float,
+    strict: bool,
+    steps: int = 0,
+    sample: int = 0,
 ) -> Watched:
     """Trace `fn(*inputs)` for at most `seconds`. With `strict`, PyTorch may compute nothing.
 
     So that a slow machine fails nobody, it may overrun while it keeps finishing programs or
-    making accesses, until those add up to `steps`.
+    making accesses, until those add up to `steps`. With `sample`, a launch stops after about that
+    many, and then no later one runs.
     """
     launches: list[tuple[Launch, Work]] = []
-    operators = _Operators(strict)
+    operators = Operators(strict)
     spent = Spent()
     started = seen_at = 0.0  # of the last program, and of the last step
     seen = 0
 
-    def programs(launch: Launch) -> Iterator[int]:
+    def clocked(numbers: Iterable[int]) -> Iterator[int]:
         nonlocal started
-        for number in range(math.prod(launch.grid)):
+        for number in numbers:
             started = spent.seconds
             yield number
 
     def run(launch: Launch) -> None:
-        launches.append((launch, Work()))
+        can_run = not sample or Trace(None, launches).is_whole
+        launches.append((launch, work := Work()))
+        if not can_run:
+            return
+        every = range(math.prod(launch.grid))[:: -1 if conditions.backwards else 1]
+        chosen = affordable(launch, work, sample) if sample else every
         operators.paused = True  # the interpreter uses PyTorch itself
         try:
-            chosen = None if launch.is_cuda else programs(launch)
-            interpret(launch, programs=chosen, work=launches[-1][1])
+            interpret(launch, programs=chosen if launch.is_cuda else clocked(chosen), work=work)
         finally:
             operators.paused = False
 
     def progressing() -> bool:
         nonlocal seen, seen_at
         if operators.paused and launches[-1][0].is_cuda:
-            return len(launches) <= _CUDA_LAUNCHES  # its interpreter counts steps, and stops itself
-        done = sum(work.finished + len(work.accesses) for _, work in launches)
-        if done > seen:
+            # Its interpreter counts steps, and stops itself.
+            return len(launches) <= _CUDA_LAUNCHES and not sample
+        if (done := sum(work.steps for _, work in launches)) > seen:
             seen, seen_at = done, spent.seconds
         return done < steps and spent.seconds - seen_at < STALL
 
-    reading = _NoReading(operators) if strict else nullcontext()
+    home = next((x.device for x in tensors_in(list(inputs))), None)
+    reading = NoReading() if strict else nullcontext()
     limit = time_limit(seconds, unless=lambda: progressing() and spent.seconds < _LONGEST_OVERRUN)
-    result, error = None, None
+    result, error, on_host = None, None, {}
     try:
-        with taking_launches(run, INTERPRETER), operators, reading, limit as spent:
-            result = fn(*inputs)
+        with reading, taking_launches(run, INTERPRETER, home) as placed, under(conditions):
+            on_host = placed.on_host
+            with operators, limit as spent:
+                result = fn(*inputs)
     except FAILURES as failure:
         error = failure
     return Watched(
+        inputs,
+        conditions,
         Trace(result, launches),
         error,
-        operators.computed,
+        operators,
+        on_host,
         seconds=spent.seconds,
         stalled=spent.seconds - started,
         cut_short=isinstance(error, TimeUp) and progressing(),

@@ -11,9 +11,10 @@ import torch
 from tutorlib.diagnosis.findings import BLANK, FINE, WORSE, Finding, Map
 from tutorlib.exercises import mistakes
 from tutorlib.exercises.budgets import Rule, at_most_stored
-from tutorlib.exercises.mistakes import Mistake
-from tutorlib.exercises.runs import Run
+from tutorlib.exercises.mistakes import FAR_DOWN, Mistake
+from tutorlib.exercises.runs import Draw, Inputs, Run
 from tutorlib.exercises.sets.online import mean_mistakes
+from tutorlib.exercises.sets.shapes import LARGE, NEGATIVE, PEAK
 from tutorlib.tracing.usage import Usage
 
 _TILES = [16, 32, 64, 128, 256, 512]
@@ -23,6 +24,18 @@ Outputs = Callable[..., list[Tensor]]
 
 def scores(q: Tensor, k: Tensor) -> Tensor:
     return q @ k.T * q.shape[1] ** -0.5
+
+
+def hard_values(draw: Draw) -> dict[str, Inputs]:
+    """q, k and v. All fit fp16, and the last scores are exact in fp32."""
+    q, k, v = draw.several(3, 50, 16)
+    first, ones = (torch.arange(135) == 0)[:, None], torch.ones(50, 16)
+    return {
+        LARGE: (q + 8, k + 8, v),  # every score is near 256
+        PEAK: (draw(135, 16) + 2, draw(135, 16) + 30 * first, draw(135, 16)),
+        NEGATIVE: (q + 8, k - 8, v),
+        FAR_DOWN: (2**15 * ones, -256 * (128 + draw(50).argsort())[:, None] * ones, v),
+    }
 
 
 def scale_mistakes(reference: Callable[..., Tensor]) -> list[Mistake]:
@@ -121,8 +134,12 @@ class Mask:
                 beyond = torch.arange(zeroed.shape[1]) >= stop[:, None]
                 yield zeroed.masked_fill(beyond, -torch.inf).softmax(1) @ values
 
-    def _unshifted(self, q: Tensor, k: Tensor, v: Tensor) -> Iterator[Tensor]:
-        p = self.scores(q, k).float().exp()
+    def _unshifted(
+        self, q: Tensor, k: Tensor, v: Tensor, floor: float | None = None
+    ) -> Iterator[Tensor]:
+        """Nothing is subtracted, or else a maximum that cannot go below `floor`."""
+        masked = self.scores(q, k)
+        p = (masked - (0 if floor is None else masked.amax(1, True).clamp(min=floor))).float().exp()
         yield p @ v.float() / p.sum(1, True)
 
     def _undivided(self, q: Tensor, k: Tensor, v: Tensor) -> Iterator[Tensor]:
@@ -153,6 +170,7 @@ class Mask:
                 self._zero_scores,
             ),
             Mistake(*mistakes.NOT_SUBTRACTED, self._unshifted),
+            Mistake(*mistakes.ZERO_IN_MAXIMUM, partial(self._unshifted, floor=0)),
             Mistake(*mistakes.NOT_DIVIDED, self._undivided),
             Mistake(
                 "exp2 without its factor",

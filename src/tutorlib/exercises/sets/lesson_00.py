@@ -3,7 +3,7 @@ import torch
 from tutorlib.exercises.budgets import COALESCED, at_most_bytes
 from tutorlib.exercises.kernel_tasks import KernelTask
 from tutorlib.exercises.mistakes import Mistake
-from tutorlib.exercises.sets import memory_estimates
+from tutorlib.exercises.sets import memory_estimates, probes
 from tutorlib.exercises.sets.shapes import VECTOR, vectors
 
 
@@ -28,5 +28,6 @@ TASKS = [
                 lambda x, y, w: [_blend(y, x, w)],
             )
         ],
+        probes=probes.vectors(probes.alike(3)),
     ),
 ]

@@ -2,7 +2,7 @@ import torch
 
 from tutorlib.exercises.budgets import COALESCED, at_most_bytes
 from tutorlib.exercises.kernel_tasks import KernelTask
-from tutorlib.exercises.sets import memory_estimates
+from tutorlib.exercises.sets import memory_estimates, probes
 from tutorlib.exercises.sets.shapes import VECTOR, vectors
 
 
@@ -21,5 +21,6 @@ TASKS = [
         lambda draw: (draw(2**24),),
         [at_most_bytes(2 * 4 * VECTOR), COALESCED],
         "4 elements",
+        probes=probes.vectors(probes.alike(1)),
     ),
 ]

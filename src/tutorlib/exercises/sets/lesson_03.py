@@ -5,7 +5,7 @@ from tutorlib.exercises.kernel_tasks import KernelTask
 from tutorlib.exercises.layouts import Layout, columns, runs
 from tutorlib.exercises.mistakes import Mistake
 from tutorlib.exercises.runs import Draw, Inputs
-from tutorlib.exercises.sets import memory_estimates
+from tutorlib.exercises.sets import memory_estimates, probes
 from tutorlib.exercises.sets.shapes import RAGGED, ROUND, SEVERAL, VECTOR, vectors
 
 _ROWS, _COLS = 43, 509
@@ -34,8 +34,8 @@ def _scale_rows(x: torch.Tensor, scale: torch.Tensor) -> torch.Tensor:
     return x * scale[:, None]
 
 
-def _scale_cases(draw: Draw) -> dict[str, Inputs]:
-    return {label: (draw(rows, cols), draw(rows)) for label, (rows, cols) in _MATRICES.items()}
+def _scaled(draw: Draw, rows: int, cols: int) -> Inputs:
+    return draw(rows, cols), draw(rows)
 
 
 TASKS = [
@@ -66,6 +66,7 @@ TASKS = [
             ),
         ],
         language="CUDA",
+        probes=probes.vectors(probes.alike(2)),
     ),
     KernelTask(
         "cuda_mirror",
@@ -86,11 +87,12 @@ TASKS = [
             ),
         ],
         language="CUDA",
+        probes=probes.matrices(probes.alike(1)),
     ),
     KernelTask(
         "cuda_scale_rows",
         _scale_rows,
-        _scale_cases,
+        probes.of(_scaled, _MATRICES),
         lambda draw: (draw(4096, 4096), draw(4096)),
         [at_most_sectors(_room_for(2 * _ROWS * _COLS))],
         mistakes=[
@@ -101,5 +103,6 @@ TASKS = [
             ),
         ],
         language="CUDA",
+        probes=probes.matrices(_scaled),
     ),
 ]

@@ -2,13 +2,11 @@ from collections.abc import Iterator
 
 import torch
 
-from tutorlib.diagnosis.findings import Finding
 from tutorlib.exercises.budgets import Rule, at_most_passes, at_most_sectors
 from tutorlib.exercises.kernel_tasks import KernelTask
 from tutorlib.exercises.layouts import Layout, columns, runs
 from tutorlib.exercises.mistakes import Mistake
-from tutorlib.exercises.runs import Run
-from tutorlib.exercises.sets import memory_estimates
+from tutorlib.exercises.sets import memory_estimates, probes
 from tutorlib.exercises.sets.shapes import RAGGED, ROUND, SEVERAL
 
 _ROWS, _COLS = 125, 187  # just short of whole tiles of 32 or 64, so that both cost the same
@@ -35,17 +33,9 @@ def _tiles_not_turned(x: torch.Tensor) -> Iterator[torch.Tensor]:
             yield tiles.permute(2, 1, 0, 3).reshape(cols, rows)
 
 
-def _only_a_view(run: Run) -> Finding | None:
-    if run.trace.result.is_contiguous():
-        return None
-    seen = f"The result has strides {run.trace.result.stride()}. The kernel must move the elements."
-    return Finding("result not contiguous", seen, lines=run.trace.lines)
-
-
 def _budget(floats: int, *, sectors: float, passes: float) -> list[Rule]:
     """As multiples of the least that it takes to move each float in and out once."""
     return [
-        Rule("a contiguous result", _only_a_view),
         at_most_sectors(round(sectors * 2 * floats / 8)),
         at_most_passes(round(passes * 2 * floats / 32)),
     ]
@@ -84,6 +74,8 @@ TASKS = [
             ),
         ],
         language="CUDA",
+        probes=probes.matrices(probes.alike(1)),
+        contiguous=True,
     ),
     KernelTask(
         "cuda_interleave",
@@ -97,5 +89,7 @@ TASKS = [
         _budget(_FIELDS * _PARTICLES, sectors=1.3, passes=1.25),
         mistakes=[_COPIED],
         language="CUDA",
+        probes=probes.of(probes.alike(1), {"many particles": (_FIELDS, probes.MANY)}),
+        contiguous=True,
     ),
 ]

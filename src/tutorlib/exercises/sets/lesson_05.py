@@ -4,8 +4,16 @@ import torch
 
 from tutorlib.exercises.budgets import COALESCED, at_most_bytes, tiles_of_at_most
 from tutorlib.exercises.kernel_tasks import KernelTask
-from tutorlib.exercises.mistakes import STRIDES_IGNORED, TILES, Mistake, as_contiguous, padded
+from tutorlib.exercises.mistakes import (
+    SLICED,
+    STRIDES_IGNORED,
+    TILES,
+    Mistake,
+    as_contiguous,
+    padded,
+)
 from tutorlib.exercises.runs import Draw, Inputs
+from tutorlib.exercises.sets import probes
 from tutorlib.exercises.sets.shapes import (
     COLS,
     RAGGED,
@@ -15,6 +23,7 @@ from tutorlib.exercises.sets.shapes import (
     SEVERAL,
     SPARE,
     TRANSPOSED,
+    far_out,
 )
 
 _M, _N = 99, 141
@@ -29,6 +38,9 @@ def _bias_cases(draw: Draw) -> dict[str, Inputs]:
         ROUND: (draw(64, 128), draw(128)),
         RAGGED: (draw(37, 50), draw(50)),
         TRANSPOSED: (draw(45, 21).T, draw(45)),
+        SLICED: (draw(30, 100)[3::2, 7::3], draw(31)),
+        "an expanded view": (draw(1, 40).expand(19, 40), draw(40)),
+        "one column": (draw(21, 1), draw(1)),
         SEVERAL: (draw(_M, _N), draw(_N)),
     }
 
@@ -58,6 +70,8 @@ def _range_cases(draw: Draw) -> dict[str, Inputs]:
         ROUND: (draw(2, 512),),
         RAGGED: (draw(5, 50),),
         "rows far from zero": (draw(2, 300) + torch.tensor([[20.0], [-20.0]]),),
+        **far_out(draw, 300),
+        "one column": (draw(3, 1),),
         "long rows": (draw(ROWS, COLS),),
     }
 
@@ -95,6 +109,7 @@ TASKS = [
             Mistake(*STRIDES_IGNORED, lambda x, bias: [as_contiguous(x) + bias]),
             Mistake("bias along the wrong axis", "Index the bias by the column.", _bias_by_row),
         ],
+        probes=probes.matrices(lambda draw, m, n: (draw(m, n), draw(n))),
     ),
     KernelTask(
         "transpose",
@@ -103,6 +118,7 @@ TASKS = [
             ROUND: (draw(64, 128),),
             RAGGED: (draw(50, 37),),
             "one row": (draw(1, 19),),
+            "one column": (draw(45, 1),),
             SEVERAL: (draw(_M, _N),),
         },
         lambda draw: (draw(4096, 4096),),
@@ -120,6 +136,8 @@ TASKS = [
                 _tiles_not_turned,
             ),
         ],
+        probes=probes.matrices(probes.alike(1)),
+        contiguous=True,
     ),
     KernelTask(
         "row_range",
@@ -141,6 +159,7 @@ TASKS = [
             ),
             Mistake(*_LAST_TILE_ONLY, lambda x: map(_row_range, _last_tile_only(x))),
         ],
+        probes=probes.rows(probes.alike(1), most=probes.VOCABULARY),
     ),
     KernelTask(
         "row_sums",
@@ -153,5 +172,6 @@ TASKS = [
             Mistake(*STRIDES_IGNORED, lambda x: [as_contiguous(x).sum(1)]),
             Mistake(*_LAST_TILE_ONLY, lambda x: map(_row_sums, _last_tile_only(x))),
         ],
+        probes=probes.rows(lambda draw, m, n: (draw(n, m).T + 1,), most=probes.VOCABULARY),
     ),
 ]

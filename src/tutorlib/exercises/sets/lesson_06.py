@@ -7,6 +7,7 @@ from tutorlib.diagnosis.findings import BLANK, FINE, WORSE, Finding, Map
 from tutorlib.exercises.budgets import COALESCED, Rule, at_most_bytes
 from tutorlib.exercises.kernel_tasks import KernelTask
 from tutorlib.exercises.mistakes import (
+    ANY_PADDING,
     NOT_DIVIDED,
     NOT_SUBTRACTED,
     TILES,
@@ -16,8 +17,8 @@ from tutorlib.exercises.mistakes import (
     padded,
 )
 from tutorlib.exercises.runs import Draw, Inputs, Run
-from tutorlib.exercises.sets import kernel_estimates
-from tutorlib.exercises.sets.shapes import COLS, RAGGED, ROUND, ROW_BYTES, ROWS, score_rows
+from tutorlib.exercises.sets import kernel_estimates, probes
+from tutorlib.exercises.sets.shapes import COLS, LARGE, RAGGED, ROUND, ROW_BYTES, ROWS, score_rows
 
 _SHARES = [0.55, 0.1, 1.0, 0.0]  # of each row that is real
 _EPS = 1e-6
@@ -48,7 +49,8 @@ def _tile_by_tile(x: torch.Tensor) -> Iterator[torch.Tensor]:
 
 
 def _lengths(rows: int, cols: int) -> torch.Tensor:
-    return torch.tensor([max(round(_SHARES[row % ROWS] * cols), 1) for row in range(rows)]).int()
+    shares = torch.tensor(_SHARES, dtype=torch.float64)[torch.arange(rows) % ROWS]
+    return (shares * cols).round().clamp(min=1).int()
 
 
 def _hidden(x: torch.Tensor, lengths: torch.Tensor, value: float = -torch.inf) -> torch.Tensor:
@@ -57,6 +59,18 @@ def _hidden(x: torch.Tensor, lengths: torch.Tensor, value: float = -torch.inf) -
 
 def _padded_softmax(x: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
     return _hidden(x, lengths).softmax(1)
+
+
+def _padded_cases(draw: Draw) -> dict[str, Inputs]:
+    *small, largest = ((label, (x, _lengths(*x.shape))) for label, x in score_rows(draw).items())
+    lengths = _lengths(5, 50)
+    return dict(
+        [*small, (ANY_PADDING, (_hidden(draw(5, 50), lengths, torch.nan), lengths)), largest]
+    )
+
+
+def _whole_rows_first(draw: Draw, rows: int, cols: int) -> Inputs:
+    return draw(rows, cols), _lengths(rows + 2, cols)[2:].clone()
 
 
 def _padding_read(run: Run) -> Finding | None:
@@ -82,6 +96,9 @@ def _norm_cases(draw: Draw) -> dict[str, Inputs]:
         ROUND: (draw(2, 1024),),
         RAGGED: (draw(7, 50),),
         "tiny values": (1e-3 * draw(3, 64),),
+        "rows of zeros": (torch.zeros(2, 40),),
+        LARGE: (1000 * draw(2, 200),),
+        "one column": (draw(3, 1),),
         "long rows": (draw(ROWS, COLS),),
     }
 
@@ -108,6 +125,7 @@ TASKS = [
                 _tile_by_tile,
             ),
         ],
+        probes=probes.rows(probes.alike(1)),
     ),
     kernel_estimates.fusion_gain,
     KernelTask(
@@ -129,11 +147,12 @@ TASKS = [
                 lambda x: [x / x.square().mean(1, True).sqrt()],
             ),
         ],
+        probes=probes.rows(probes.alike(1)),
     ),
     KernelTask(
         "padded_softmax",
         _padded_softmax,
-        lambda draw: {label: (x, _lengths(*x.shape)) for label, x in score_rows(draw).items()},
+        _padded_cases,
         lambda draw: (draw(4096, 4096), _lengths(4096, 4096).to(draw.device)),
         [
             Rule("nothing read from 16 or more places past a row's last score", _padding_read),
@@ -161,5 +180,6 @@ TASKS = [
             ),
         ],
         unneeded=ROW_BYTES - 4 * int(_lengths(ROWS, COLS).sum()),
+        probes=probes.rows(_whole_rows_first),
     ),
 ]

@@ -13,7 +13,7 @@ from tutorlib.exercises.mistakes import (
     padded,
 )
 from tutorlib.exercises.runs import Draw, Inputs
-from tutorlib.exercises.sets import kernel_estimates
+from tutorlib.exercises.sets import kernel_estimates, probes
 from tutorlib.exercises.sets.online import logsumexp_mistakes, mean_mistakes
 from tutorlib.exercises.sets.shapes import (
     RAGGED,
@@ -30,6 +30,11 @@ _SHORT_TILES = tiles_of_at_most(256, "x", axis=1)
 
 def _logsumexp(x: torch.Tensor) -> torch.Tensor:
     return x.logsumexp(1)
+
+
+def _rising(draw: Draw, rows: int, cols: int) -> torch.Tensor:
+    """So that the end of a row counts the most."""
+    return draw(rows, cols) + torch.linspace(0, 4, cols)
 
 
 def _softplus(x: torch.Tensor) -> torch.Tensor:
@@ -70,6 +75,7 @@ TASKS = [
         [at_most_bytes(ROW_BYTES + SPARE), COALESCED, _SHORT_TILES],
         "8 columns",
         logsumexp_mistakes(lambda x: x),
+        probes=probes.rows(lambda draw, *shape: (_rising(draw, *shape),), most=probes.VOCABULARY),
     ),
     KernelTask(
         "softplus",
@@ -92,6 +98,7 @@ TASKS = [
             ),
             Mistake(*NOT_ADDED_BACK, lambda x: [_softplus(x) - x.clamp(min=0)]),
         ],
+        probes=probes.vectors(lambda draw, n: (draw(n).half(),)),
     ),
     KernelTask(
         "weighted_mean",
@@ -112,5 +119,8 @@ TASKS = [
             ),
             Mistake(*NOT_DIVIDED, lambda x, v: [((x - x.amax(1, True)).exp() * v).sum(1)]),
         ],
+        probes=probes.rows(
+            lambda draw, *shape: (_rising(draw, *shape), draw(*shape) + 2), most=probes.VOCABULARY
+        ),
     ),
 ]

@@ -1,4 +1,5 @@
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import torch
 
@@ -6,17 +7,33 @@ from tutorlib.exercises.budgets import COALESCED, at_most_bytes, at_most_stored
 from tutorlib.exercises.kernel_tasks import KernelTask
 from tutorlib.exercises.mistakes import TILES, Mistake
 from tutorlib.exercises.runs import Draw, Inputs
-from tutorlib.exercises.sets import kernel_estimates
-from tutorlib.exercises.sets.shapes import RAGGED, ROUND, SEVERAL
+from tutorlib.exercises.sets import kernel_estimates, probes
+from tutorlib.exercises.sets.shapes import LARGE, RAGGED, ROUND, SEVERAL
 from tutorlib.models import matmul_traffic
 from tutorlib.models.units import ceil_div
 
 _M, _N, _K = 90, 107, 139
-_SIZES = {ROUND: (32, 64, 128), RAGGED: (37, 21, 50), "one row": (1, 19, 5), SEVERAL: (_M, _N, _K)}
+_SIZES = {
+    ROUND: (32, 64, 128),
+    RAGGED: (37, 21, 50),
+    "one row": (1, 19, 5),
+    "one column": (7, 1, 1),
+    SEVERAL: (_M, _N, _K),
+}
 
 
 def _tiled(m: int, n: int, k: int, tile: int) -> int:
     return matmul_traffic(m, n, k, block_m=tile, block_n=tile, itemsize=4).total
+
+
+def _cases(make: Callable[..., Inputs], draw: Draw) -> dict[str, Inputs]:
+    *small, largest = probes.of(make, _SIZES)(draw).items()
+    beyond_fp16 = tuple(300 * x for x in make(draw, 20, 24, 40))  # the sums, and not the factors
+    return dict([*small, (LARGE, beyond_fp16), largest])
+
+
+def _factors(draw: Draw, m: int, n: int, k: int) -> Inputs:
+    return draw(m, k), draw(k, n)
 
 
 def _matmul(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
@@ -44,8 +61,8 @@ def _linear_relu(x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor) -> torch.
     return (x @ w.T + bias).relu()
 
 
-def _linear_cases(draw: Draw) -> dict[str, Inputs]:
-    return {label: (draw(m, k), draw(n, k), 3 * draw(n)) for label, (m, n, k) in _SIZES.items()}
+def _layer(draw: Draw, m: int, n: int, k: int) -> Inputs:
+    return draw(m, k), draw(n, k), 3 * draw(n)
 
 
 def _relu_each_slab(x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor) -> Iterator[torch.Tensor]:
@@ -66,7 +83,7 @@ TASKS = [
     KernelTask(
         "matmul",
         _matmul,
-        lambda draw: {label: (draw(m, k), draw(k, n)) for label, (m, n, k) in _SIZES.items()},
+        partial(_cases, _factors),
         lambda draw: draw.several(2, 2048, 2048),
         # Whole tiles, for a kernel that wraps its offsets round in place of masking them. The
         # stores admit one that splits K among a few programs.
@@ -77,12 +94,13 @@ TASKS = [
             Mistake(*_WHOLE_SLABS, _whole_slabs),
             Mistake("slabs overlap", "The loop must step by the slab's depth.", _step_of_one),
         ],
+        probes=probes.products(_factors),
     ),
     kernel_estimates.blocks_an_sm,
     KernelTask(
         "linear_relu",
         _linear_relu,
-        _linear_cases,
+        partial(_cases, _layer),
         lambda draw: (draw(2048, 2048), draw(2048, 2048), draw(2048)),
         [at_most_stored(4 * _M * _N), at_most_bytes(_tiled(96, 112, 144, 16)), COALESCED],
         "16 × 16, with slabs 16 deep",
@@ -113,11 +131,12 @@ TASKS = [
                 lambda x, w, bias: [(x @ w.reshape(w.T.shape) + bias).relu()],
             ),
         ],
+        probes=probes.products(_layer),
     ),
     KernelTask(
         "gram",
         _gram,
-        lambda draw: {label: (draw(k, m),) for label, (m, _, k) in _SIZES.items()},
+        partial(_cases, lambda draw, m, n, k: (draw(k, m),)),
         lambda draw: (draw(2048, 2048),),
         [at_most_bytes(_tiled(96, 96, 144, 32)), COALESCED],
         "32 × 32, with slabs 16 deep",
@@ -125,5 +144,8 @@ TASKS = [
             Mistake(*_LAST_SLAB, lambda x: _last_slab(x.T, x)),
             Mistake(*_WHOLE_SLABS, lambda x: _whole_slabs(x.T, x)),
         ],
+        probes=probes.of(
+            probes.alike(1), {"a long sum": (4201, 13), "many columns": (5, 700)}, huge=(24, 9001)
+        ),
     ),
 ]

@@ -6,9 +6,9 @@ from tutorlib.exercises.budgets import at_most_bytes, tiles_of_at_most
 from tutorlib.exercises.kernel_tasks import KernelTask
 from tutorlib.exercises.runs import Draw, Inputs
 from tutorlib.exercises.sets import attention_rules as rules
-from tutorlib.exercises.sets import kernel_estimates
+from tutorlib.exercises.sets import kernel_estimates, probes
 from tutorlib.exercises.sets.online import logsumexp_mistakes
-from tutorlib.exercises.sets.shapes import LARGE, PEAK, RAGGED, ROUND, SEVERAL
+from tutorlib.exercises.sets.shapes import RAGGED, ROUND, SEVERAL
 from tutorlib.models import attention_traffic, matmul_traffic
 
 _N, _D, _WHOLE = 267, 32, 272  # the last is the length in whole tiles of 16
@@ -17,14 +17,11 @@ _SMALLEST = "16 queries by 16 keys"
 
 
 def _cases(draw: Draw, count: int) -> dict[str, Inputs]:
-    q, k, v = draw.several(3, 50, 16)
-    first = (torch.arange(135) == 0)[:, None]
     cases = {
         ROUND: draw.several(3, 64, 16),
         RAGGED: draw.several(3, 37, 64),
         "one token": draw.several(3, 1, 32),
-        LARGE: (q + 8, k + 8, v),  # every score is near 256
-        PEAK: (draw(135, 16) + 2, draw(135, 16) + 30 * first, draw(135, 16)),
+        **rules.hard_values(draw),
         SEVERAL: draw.several(3, _N, _D),
     }
     return {label: inputs[:count] for label, inputs in cases.items()}
@@ -46,6 +43,7 @@ def _attention_task(name: str, mask: rules.Mask, loaded: int) -> KernelTask:
         [*budget, at_most_bytes(loaded + 4 * 2 * _N * _D), tiles_of_at_most(256, "k", axis=0)],
         _SMALLEST,
         mask.mistakes(),
+        probes=probes.sequences(probes.alike(3)),
     )
 
 
@@ -67,6 +65,7 @@ TASKS = [
         ],
         _SMALLEST,
         rules.scale_mistakes(rules.scores),
+        probes=probes.sequences(probes.alike(2)),
     ),
     KernelTask(
         "score_logsumexp",
@@ -83,6 +82,7 @@ TASKS = [
             *rules.scale_mistakes(_score_logsumexp),
             *logsumexp_mistakes(rules.scores),
         ],
+        probes=probes.sequences(probes.alike(2)),
     ),
     _attention_task("attention", rules.Mask(), _loaded(causal=False)),
     _attention_task("causal_attention", rules.Mask(causal=True), _loaded(causal=True)),

@@ -10,9 +10,10 @@ from tutorlib.exercises.kernel_tasks import KernelTask
 from tutorlib.exercises.mistakes import TILES, Mistake
 from tutorlib.exercises.runs import Draw, Inputs
 from tutorlib.exercises.sets import attention_rules as rules
-from tutorlib.exercises.sets import kernel_estimates
+from tutorlib.exercises.sets import kernel_estimates, probes
 from tutorlib.exercises.sets.shapes import (
     COLS,
+    LARGE,
     NEGATIVE,
     RAGGED,
     ROUND,
@@ -28,7 +29,6 @@ _N, _D, _WHOLE, _TILES = (
     272,
     17,
 )  # _N rounded up to tiles of 16, and how many
-_SIZES = {ROUND: (64, 16), RAGGED: (37, 64), "one token": (1, 32), SEVERAL: (_N, _D)}
 _CAUSAL = rules.Mask(causal=True)
 _NO_MEAN = "delta not subtracted", "Raising one score lowers every other weight in its row."
 
@@ -69,8 +69,29 @@ def _value_gradient(q: Tensor, k: Tensor, dout: Tensor, lse: Tensor) -> Tensor:
     return _weights(q, k, lse, _CAUSAL).T @ dout
 
 
-def _value_inputs(draw: Draw, n: int, d: int) -> Inputs:
+def _value_inputs(draw: Draw, n: int, d: int, level: float = 0) -> Inputs:
     q, k, dout = draw.several(3, n, d)
+    if level:
+        q[:, 0], k[:, 0] = level, d**0.5
+    return q, k, dout, _CAUSAL.scores(q, k).logsumexp(1)
+
+
+def _value_cases(draw: Draw) -> dict[str, Inputs]:
+    return {
+        ROUND: _value_inputs(draw, 64, 16),
+        RAGGED: _value_inputs(draw, 37, 64),
+        "one token": _value_inputs(draw, 1, 32),
+        NEGATIVE: _value_inputs(draw, 37, 16, level=-100),
+        LARGE: _value_inputs(draw, 37, 16, level=100),
+        "scores far apart": _spread_scores(draw),
+        SEVERAL: _value_inputs(draw, _N, _D),
+    }
+
+
+def _spread_scores(draw: Draw) -> Inputs:
+    """Later keys score so much higher that the exp of a hidden score overflows."""
+    q, k, dout = draw.several(3, 37, 16)
+    q[:, 0], k[:, 0] = 4, 10 * torch.arange(37)
     return q, k, dout, _CAUSAL.scores(q, k).logsumexp(1)
 
 
@@ -93,6 +114,10 @@ TASKS = [
         lambda draw: {
             ROUND: _rows(draw, 2, 512),
             RAGGED: _rows(draw, 5, 50),
+            "weights of zero": (
+                (200 * draw(3, 40)).softmax(1) / 2 + (torch.arange(40) == 7) / 2,
+                draw(3, 40),
+            ),
             "long rows": _rows(draw, ROWS, COLS),
         },
         lambda draw: _rows(draw, 4096, 4096),
@@ -111,6 +136,7 @@ TASKS = [
                 lambda p, dp: [p * (1 - p) * dp],
             ),
         ],
+        probes=probes.rows(_rows),
     ),
     KernelTask(
         "query_gradient",
@@ -119,6 +145,7 @@ TASKS = [
             ROUND: _query_inputs(draw, 64, 16),
             RAGGED: _query_inputs(draw, 37, 64),
             NEGATIVE: _query_inputs(draw, 37, 16, level=-100),
+            LARGE: _query_inputs(draw, 37, 16, level=100),
             SEVERAL: _query_inputs(draw, _N, _D),
         },
         lambda draw: _query_inputs(draw, 2048, 32),
@@ -147,13 +174,14 @@ TASKS = [
                 lambda q, *x: [_query_gradient(q * q.shape[1] ** 0.5, *x) * q.shape[1] ** 0.5],
             ),
         ],
+        probes=probes.sequences(_query_inputs),
     ),
     kernel_estimates.kept_weights,
     kernel_estimates.atomic_bytes,
     KernelTask(
         "causal_value_gradient",
         _value_gradient,
-        lambda draw: {label: _value_inputs(draw, n, d) for label, (n, d) in _SIZES.items()},
+        _value_cases,
         lambda draw: _value_inputs(draw, 2048, 32),
         [
             _CAUSAL.skipping_queries(),
@@ -186,5 +214,6 @@ TASKS = [
                 lambda q, k, dout, lse: [_value_gradient(q, k, dout, 0 * lse)],
             ),
         ],
+        probes=probes.sequences(_value_inputs),
     ),
 ]

@@ -8,11 +8,11 @@ from tutorlib.diagnosis.findings import BLANK, FINE, WORSE, Finding, Map
 from tutorlib.exercises import mistakes
 from tutorlib.exercises.budgets import Rule, at_most_bytes, tiles_of_at_most
 from tutorlib.exercises.kernel_tasks import KernelTask
-from tutorlib.exercises.mistakes import Mistake, padded
+from tutorlib.exercises.mistakes import FAR_DOWN, Mistake, padded
 from tutorlib.exercises.runs import Draw, Inputs, Run
-from tutorlib.exercises.sets import kernel_estimates
+from tutorlib.exercises.sets import attention_rules, kernel_estimates, probes
 from tutorlib.exercises.sets.online import mean_mistakes
-from tutorlib.exercises.sets.shapes import LARGE, RAGGED, ROUND, SEVERAL, SPARE
+from tutorlib.exercises.sets.shapes import LARGE, NEGATIVE, RAGGED, ROUND, SEVERAL, SPARE, far_down
 
 _HEADS, _SPLITS, _D = 6, 27, 64
 _KEYS, _LENGTHS = 400, [400, 37, 1, 150]
@@ -61,6 +61,20 @@ def _cache(draw: Draw, lengths: list[int], keys: int, d: int) -> Inputs:
     return q, k, v, torch.tensor(lengths, dtype=torch.int32, device=draw.device)
 
 
+def _hard_caches(draw: Draw) -> dict[str, Inputs]:
+    return {
+        label: (q[:1], k[None], v[None], torch.tensor([len(k) - 3], dtype=torch.int32))
+        for label, (q, k, v) in attention_rules.hard_values(draw).items()
+    }
+
+
+def _decode_probes(draw: Draw) -> dict[str, Inputs]:
+    return {
+        probes.LONG: _cache(draw, [4201, 3], 4300, 16),
+        "a large batch": _cache(draw, [1, 3, 2] * 700, 3, 64),
+    }
+
+
 def _zero_scores(q: Tensor, k: Tensor, v: Tensor, lengths: Tensor) -> Iterator[Tensor]:
     scores = _valid_scores(q, k, lengths)
     for tile in mistakes.TILES:
@@ -92,6 +106,8 @@ TASKS = [
             RAGGED: _parts(draw, 3, 5, 32),
             "one split": _parts(draw, 2, 1, 16),
             LARGE: _parts(draw, 2, 8, 16, level=200),
+            NEGATIVE: _parts(draw, 2, 5, 16, level=-200),
+            FAR_DOWN: (draw(2, 5, 16), far_down(draw, 2, 5)),
             SEVERAL: _parts(draw, _HEADS, _SPLITS, _D),
         },
         lambda draw: _parts(draw, 4096, 32, 128),
@@ -110,6 +126,10 @@ TASKS = [
                 lambda means, lse: [_weighted(means, (lse - lse.amax(1, True)).exp())],
             ),
         ],
+        probes=probes.of(
+            _parts,
+            {"many queries": (9001, 2, 4), "many splits": (2, 300, 16), "wide heads": (2, 5, 512)},
+        ),
     ),
     kernel_estimates.cache_size,
     kernel_estimates.tokens_a_second,
@@ -119,6 +139,7 @@ TASKS = [
         lambda draw: {
             ROUND: _cache(draw, [256, 256], 256, 16),
             RAGGED: _cache(draw, [5, 70, 33], 70, 32),
+            **_hard_caches(draw),
             SEVERAL: _cache(draw, _LENGTHS, _KEYS, 32),
         },
         lambda draw: _cache(draw, list(range(8, 2049, 8)), 2048, 64),
@@ -143,5 +164,6 @@ TASKS = [
             *mean_mistakes(lambda q, k, v, lengths: (_valid_scores(q, k, lengths), v)),
         ],
         unneeded=4 * 2 * 32 * (4 * _KEYS - sum(_LENGTHS)),
+        probes=_decode_probes,
     ),
 ]

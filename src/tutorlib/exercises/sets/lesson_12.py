@@ -9,8 +9,8 @@ from tutorlib.exercises.budgets import at_most_bytes, tiles_of_at_most
 from tutorlib.exercises.kernel_tasks import KernelTask
 from tutorlib.exercises.mistakes import TILES, Mistake
 from tutorlib.exercises.runs import Draw, Inputs
-from tutorlib.exercises.sets import kernel_estimates
-from tutorlib.exercises.sets.shapes import RAGGED, ROUND, SEVERAL
+from tutorlib.exercises.sets import kernel_estimates, probes
+from tutorlib.exercises.sets.shapes import LARGE, RAGGED, ROUND, SEVERAL
 
 _HEADS, _N, _D = 2, 267, 32
 _TENSOR = 4 * _HEADS * _N * _D
@@ -22,8 +22,9 @@ def _cases(draw: Draw, count: int) -> dict[str, Inputs]:
     shapes = {ROUND: (2, 256, 16), RAGGED: (3, 37, 32), "one token": (1, 1, 16)}
     if count == 3:  # long enough that a power of the decay overflows
         shapes["a long sequence"] = 1, 900, 16
-    shapes[SEVERAL] = _HEADS, _N, _D
-    return {label: draw.several(count, *shape) for label, shape in shapes.items()}
+    cases = probes.of(probes.alike(count), shapes)(draw)
+    cases[LARGE] = tuple(100 * x for x in draw.several(count, 1, 37, 16))
+    return cases | {SEVERAL: draw.several(count, _HEADS, _N, _D)}
 
 
 def _key_state(k: Tensor, v: Tensor) -> Tensor:
@@ -80,6 +81,9 @@ TASKS = [
                 lambda k, v: [_key_state(k, v).mT],
             ),
         ],
+        probes=probes.of(
+            probes.alike(2), {probes.LONG: (1, 4201, 16), "many heads": (1100, 3, 16)}
+        ),
     ),
     kernel_estimates.state_tokens,
     kernel_estimates.chunk_intensity,
@@ -122,5 +126,9 @@ TASKS = [
                 ),
             ),
         ],
+        probes=probes.of(
+            probes.alike(3),
+            {"a longer sequence": (1, probes.TOKENS, 32), "many heads": (300, 7, 32)},
+        ),
     ),
 ]

@@ -1,13 +1,14 @@
 from collections.abc import Iterator
 
+import torch
 from torch import Tensor
 from torch.nn.functional import layer_norm
 
 from tutorlib.exercises.budgets import COALESCED, at_most_bytes
 from tutorlib.exercises.kernel_tasks import KernelTask
-from tutorlib.exercises.mistakes import TILES, Mistake, padded
+from tutorlib.exercises.mistakes import OFFSET, TILES, Mistake, padded
 from tutorlib.exercises.runs import Draw, Inputs
-from tutorlib.exercises.sets import system_estimates
+from tutorlib.exercises.sets import probes, system_estimates
 from tutorlib.exercises.sets.shapes import COLS, LARGE, RAGGED, ROUND, ROW_BYTES, ROWS, SPARE
 
 
@@ -36,7 +37,9 @@ TASKS = [
         lambda draw: {
             ROUND: _rows(draw, 2, 512),
             RAGGED: _rows(draw, 5, 50),
-            LARGE: _rows(draw, 2, 200, mean=1000),
+            OFFSET: _rows(draw, 2, 200, mean=1000),
+            LARGE: tuple(1000 * x for x in _rows(draw, 2, 200)),
+            "rows that do not vary": (torch.ones(2, 40), torch.ones(2, 40)),
             "rows that hardly vary": tuple(x / 1000 for x in _rows(draw, 2, 100)),
             "long rows": _rows(draw, ROWS, COLS),
         },
@@ -73,5 +76,6 @@ TASKS = [
             ),
             Mistake("residual not added", "Add it first.", lambda x, r: [_add_norm(x, 0 * r)]),
         ],
+        probes=probes.rows(_rows),
     ),
 ]

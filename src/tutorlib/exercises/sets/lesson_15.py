@@ -5,20 +5,14 @@ from torch.nn.functional import silu
 from tutorlib.exercises.budgets import COALESCED, at_most_bytes
 from tutorlib.exercises.kernel_tasks import KernelTask
 from tutorlib.exercises.mistakes import Mistake
-from tutorlib.exercises.runs import Draw, Inputs
-from tutorlib.exercises.sets import system_estimates
-from tutorlib.exercises.sets.shapes import LARGE, RAGGED, ROUND, SEVERAL, VECTOR, vectors
+from tutorlib.exercises.sets import probes, system_estimates
+from tutorlib.exercises.sets.shapes import RAGGED, ROUND, SEVERAL, VECTOR, vectors
 
 _N, _D = 267, 32
 
 
 def _gate(gate: Tensor, up: Tensor) -> Tensor:
     return silu(gate) * up
-
-
-def _gate_cases(draw: Draw) -> dict[str, Inputs]:
-    *small, largest = vectors(2)(draw).items()
-    return dict([*small, (LARGE, (100 * draw(200), draw(200))), largest])
 
 
 def _rotary(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
@@ -35,7 +29,7 @@ TASKS = [
     KernelTask(
         "gate",
         _gate,
-        _gate_cases,
+        vectors(2),
         lambda draw: draw.several(2, 2**24),
         [at_most_bytes(3 * 4 * VECTOR), COALESCED],
         "4 elements",
@@ -55,6 +49,7 @@ TASKS = [
             ),
             Mistake("wrong sign in exp", "It is exp(-x).", lambda gate, up: [-_gate(-gate, up)]),
         ],
+        probes=probes.vectors(probes.alike(2)),
     ),
     KernelTask(
         "rotary",
@@ -62,6 +57,7 @@ TASKS = [
         lambda draw: {
             ROUND: draw.several(3, 256, 16),
             RAGGED: draw.several(3, 37, 64),
+            "one token": draw.several(3, 1, 32),
             SEVERAL: draw.several(3, _N, _D),
         },
         lambda draw: draw.several(3, 2**17, 64),
@@ -86,5 +82,6 @@ TASKS = [
                 lambda x, *both: [_rotary(x, *(t.chunk(2, 1)[0].repeat(1, 2) for t in both))],
             ),
         ],
+        probes=probes.of(probes.alike(3), {probes.LONG: (2201, 32)}, huge=(2**22 + 3, 64)),
     ),
 ]

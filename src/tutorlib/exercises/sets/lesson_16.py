@@ -5,8 +5,8 @@ from tutorlib.exercises.budgets import Rule, at_most_bytes
 from tutorlib.exercises.kernel_tasks import KernelTask
 from tutorlib.exercises.runs import Draw, Inputs, Run
 from tutorlib.exercises.sets import attention_rules as rules
-from tutorlib.exercises.sets import system_estimates
-from tutorlib.exercises.sets.shapes import LARGE, RAGGED, ROUND, SEVERAL
+from tutorlib.exercises.sets import probes, system_estimates
+from tutorlib.exercises.sets.shapes import RAGGED, ROUND, SEVERAL
 from tutorlib.models import attention_traffic
 
 _N, _D, _SMS, _SLACK = 256, 32, 4, 1.1
@@ -15,12 +15,12 @@ _TRAFFIC = attention_traffic(_N, _N, _D, block_m=16, block_n=16, causal=True, it
 
 
 def _cases(draw: Draw) -> dict[str, Inputs]:
-    q, k, v = draw.several(3, 50, 16)
     return {
         ROUND: draw.several(3, 64, 16),
         RAGGED: draw.several(3, 37, 64),
         "more jobs than programs, and an odd number": draw.several(3, 275, 16),
-        LARGE: (q + 8, k + 8, v),
+        "one token": draw.several(3, 1, 32),
+        **rules.hard_values(draw),
         SEVERAL: draw.several(3, _N, _D),
     }
 
@@ -70,5 +70,6 @@ TASKS = [
         ],
         "16 queries by 16 keys",
         _CAUSAL.mistakes(),
+        probes=probes.sequences(probes.alike(3)),
     ),
 ]

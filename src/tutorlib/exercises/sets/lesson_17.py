@@ -4,9 +4,10 @@ import torch
 
 from tutorlib.exercises.budgets import at_most_atomics, at_most_passes, at_most_sectors
 from tutorlib.exercises.kernel_tasks import KernelTask
-from tutorlib.exercises.mistakes import Mistake, padded
+from tutorlib.exercises.mistakes import FAR_DOWN, Mistake, padded
 from tutorlib.exercises.runs import Draw, Inputs
-from tutorlib.exercises.sets.shapes import NEGATIVE, RAGGED, ROUND
+from tutorlib.exercises.sets import probes
+from tutorlib.exercises.sets.shapes import NEGATIVE, RAGGED, ROUND, far_down, far_out
 
 _LENGTH = 9001
 _ROWS, _COLS = 6, 776
@@ -54,9 +55,14 @@ def _argmax_cases(draw: Draw) -> dict[str, Inputs]:
         ROUND: (draw(8, 512),),
         RAGGED: (draw(5, 50),),
         NEGATIVE: (draw(4, 300) - 300,),
+        FAR_DOWN: (far_down(draw, 4, 300),),
         "rows with ties": (draw(8, 600).clamp(max=2.0),),
         "long rows": (draw(_ROWS, _COLS),),
     }
+
+
+def _with_a_late_peak(draw: Draw, rows: int, cols: int) -> Inputs:
+    return (draw(rows, cols) + 10 * (torch.arange(cols) > 0.9 * cols),)
 
 
 def _argmax_from_zero(x: torch.Tensor) -> Iterator[torch.Tensor]:
@@ -121,6 +127,7 @@ def _row_cases(draw: Draw) -> dict[str, Inputs]:
         ROUND: (draw(2, 512),),
         RAGGED: (draw(5, 50),),
         "rows far from zero": (draw(2, 300) + torch.tensor([[20.0], [-20.0]]),),
+        **far_out(draw, 300),
         "long rows": (draw(_ROWS, _COLS),),
     }
 
@@ -134,6 +141,7 @@ TASKS = [
         [at_most_atomics(_LENGTH // 200), at_most_sectors(_sectors(2 * _LENGTH))],
         mistakes=[Mistake(*_STOPS_EARLY, lambda x, y: [_dot(x[::2], y[::2])])],
         language="CUDA",
+        probes=probes.of(_factors, {"a long vector": (300_001,)}),
     ),
     KernelTask(
         "cuda_argmax",
@@ -161,6 +169,7 @@ TASKS = [
             Mistake(*_STOPS_EARLY, lambda x: [2 * x[:, ::2].argmax(1)]),
         ],
         language="CUDA",
+        probes=probes.rows(_with_a_late_peak, most=probes.VOCABULARY),
     ),
     KernelTask(
         "cuda_center_rows",
@@ -191,6 +200,7 @@ TASKS = [
             ),
         ],
         language="CUDA",
+        probes=probes.rows(probes.alike(1), longest=1100, most=probes.VOCABULARY),
     ),
     KernelTask(
         "cuda_rescale",
@@ -207,6 +217,7 @@ TASKS = [
             Mistake(*_STOPS_EARLY, lambda x: [_between(x, x[:, ::2].amin(1), x[:, ::2].amax(1))]),
         ],
         language="CUDA",
+        probes=probes.rows(probes.alike(1), most=probes.VOCABULARY),
     ),
     KernelTask(
         "cuda_row_norms",
@@ -219,5 +230,6 @@ TASKS = [
             Mistake(*_LAST_TURN_ONLY, lambda x: (_row_norms(x[:, -block:]) for block in _BLOCKS)),
         ],
         language="CUDA",
+        probes=probes.rows(probes.alike(1), most=probes.VOCABULARY),
     ),
 ]

@@ -4,9 +4,10 @@ import torch
 
 from tutorlib.exercises.budgets import at_most_atomics, at_most_passes, at_most_sectors
 from tutorlib.exercises.kernel_tasks import KernelTask
-from tutorlib.exercises.mistakes import Mistake, padded
+from tutorlib.exercises.mistakes import FAR_DOWN, Mistake, padded
 from tutorlib.exercises.runs import Draw, Inputs
-from tutorlib.exercises.sets.shapes import NEGATIVE, RAGGED, ROUND
+from tutorlib.exercises.sets import probes
+from tutorlib.exercises.sets.shapes import NEGATIVE, RAGGED, ROUND, far_down
 
 _BLOCKS = "several blocks"
 _SPANS = (32, 64, 128, 256, 512, 1024)  # what a warp or a block may take at once
@@ -34,8 +35,16 @@ def _label_cases(draw: Draw) -> dict[str, Inputs]:
     }
 
 
+def _label_probes(draw: Draw) -> dict[str, Inputs]:
+    return {"very many in one class": (_labels(draw, 2 * probes.MANY).clamp(max=3),)}
+
+
 def _running_max(x: torch.Tensor) -> torch.Tensor:
     return x.cummax(1).values
+
+
+def _rising(draw: Draw, rows: int, cols: int) -> Inputs:
+    return (draw(rows, cols) + torch.linspace(0, 10, cols),)
 
 
 def _row_cases(draw: Draw) -> dict[str, Inputs]:
@@ -43,8 +52,9 @@ def _row_cases(draw: Draw) -> dict[str, Inputs]:
         ROUND: (draw(4, 512),),
         RAGGED: (draw(3, 77),),
         NEGATIVE: (draw(2, 300) - 20,),
+        FAR_DOWN: (far_down(draw, 2, 300),),
         "a falling row": (draw(1, 600) - torch.arange(600),),
-        "long, rising rows": (draw(6, 1000) + torch.linspace(0, 10, 1000),),
+        "long, rising rows": _rising(draw, 6, 1000),
     }
 
 
@@ -108,6 +118,7 @@ TASKS = [
             ),
         ],
         language="CUDA",
+        probes=_label_probes,
     ),
     KernelTask(
         "cuda_running_max",
@@ -128,6 +139,7 @@ TASKS = [
             ),
         ],
         language="CUDA",
+        probes=probes.rows(_rising, longest=9001, most=probes.VOCABULARY),
     ),
     KernelTask(
         "cuda_compact",
@@ -145,6 +157,7 @@ TASKS = [
             ),
         ],
         language="CUDA",
+        probes=probes.of(probes.alike(1), {"a long vector": (probes.MANY,)}),
     ),
     KernelTask(
         "cuda_filter",
@@ -165,5 +178,6 @@ TASKS = [
             ),
         ],
         language="CUDA",
+        probes=probes.vectors(lambda draw, n: (draw(n), draw(_TAPS))),
     ),
 ]

@@ -6,6 +6,7 @@ from tutorlib.exercises.budgets import at_most_passes, at_most_sectors
 from tutorlib.exercises.kernel_tasks import KernelTask
 from tutorlib.exercises.mistakes import TILES, Mistake
 from tutorlib.exercises.runs import Draw, Inputs
+from tutorlib.exercises.sets import probes
 from tutorlib.exercises.sets.shapes import RAGGED, ROUND, SEVERAL
 from tutorlib.models.gpus import WARP
 
@@ -13,6 +14,7 @@ _FLOATS = 8  # in a sector
 # The rows of the last case are whole sectors, and it nearly fills tiles of any size up to 128.
 _M, _N, _K = 123, 120, 56
 _SIZES = {ROUND: (64, 128, 32), RAGGED: (37, 21, 50), "one row": (1, 19, 5), SEVERAL: (_M, _N, _K)}
+_THIN = {"a long sum": (9, 13, 301), "many rows": (9001, 5, 5), "many columns": (5, 9001, 5)}
 _STEPS = 128 * 128 * 64 // WARP  # multiply-adds by a whole warp, with the last tiles filled up
 _STORED = _M * _N // _FLOATS
 _BATCHES = {ROUND: (2, 16, 64, 32), RAGGED: (3, 11, 21, 13), SEVERAL: (3, 35, 56, 40)}
@@ -36,8 +38,16 @@ def _linear(x: torch.Tensor, w: torch.Tensor) -> torch.Tensor:
     return x @ w.T
 
 
-def _batched_cases(draw: Draw) -> dict[str, Inputs]:
-    return {label: (draw(z, m, k), draw(z, k, n)) for label, (z, m, n, k) in _BATCHES.items()}
+def _batch(draw: Draw, z: int, m: int, n: int, k: int) -> Inputs:
+    return draw(z, m, k), draw(z, k, n)
+
+
+def _layer(draw: Draw, m: int, n: int, k: int) -> Inputs:
+    return draw(m, k), draw(n, k)
+
+
+def _factors(draw: Draw, m: int, n: int, k: int) -> Inputs:
+    return draw(m, k), draw(k, n)
 
 
 def _last_slab(a: torch.Tensor, b: torch.Tensor) -> Iterator[torch.Tensor]:
@@ -57,7 +67,7 @@ TASKS = [
     KernelTask(
         "cuda_batched_matmul",
         _matmul,
-        _batched_cases,
+        probes.of(_batch, _BATCHES),
         lambda draw: draw.several(2, 16, 512, 512),
         [at_most_sectors(3 * _one_output_each(*_BATCHES[SEVERAL]) // 2)],
         mistakes=[
@@ -69,11 +79,12 @@ TASKS = [
             ),
         ],
         language="CUDA",
+        probes=probes.of(_batch, {"a long sum": (1, 3, 5, 1100), "a large batch": (3001, 2, 3, 5)}),
     ),
     KernelTask(
         "cuda_linear",
         _linear,
-        lambda draw: {label: (draw(m, k), draw(n, k)) for label, (m, n, k) in _SIZES.items()},
+        probes.of(_layer, _SIZES),
         lambda draw: draw.several(2, 4096, 256),
         # Tiles of 16 × 16 pass. A step takes two passes, and a conflict would add a third.
         [at_most_sectors(_loaded(16) + _STORED), at_most_passes(5 * _STEPS // 2)],
@@ -87,11 +98,12 @@ TASKS = [
             ),
         ],
         language="CUDA",
+        probes=probes.of(_layer, _THIN),
     ),
     KernelTask(
         "cuda_register_matmul",
         _matmul,
-        lambda draw: {label: (draw(m, k), draw(k, n)) for label, (m, n, k) in _SIZES.items()},
+        probes.of(_factors, _SIZES),
         lambda draw: (draw(4096, 256), draw(256, 4096)),
         # A thread may store four neighbours one at a time, as the lesson's last rungs do.
         [at_most_sectors(_loaded(64) + 4 * _STORED), at_most_passes(_STEPS * 65 // 100)],
@@ -100,5 +112,6 @@ TASKS = [
             Mistake(*_WHOLE_SLABS, _whole_slabs),
         ],
         language="CUDA",
+        probes=probes.of(_factors, _THIN),
     ),
 ]

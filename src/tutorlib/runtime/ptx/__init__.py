@@ -51,7 +51,8 @@ def _run(launch: Launch, programs: Iterable[int] | None, spaces: Spaces, work: W
         raise KernelRuleError(
             f"Its __launch_bounds__ allow {bound} threads a block, and this has {geometry.threads}."
         )
-    blocks = range(math.prod(launch.grid)) if programs is None else sorted(programs)
+    blocks = range(math.prod(launch.grid)) if programs is None else programs
+    blocks = blocks if isinstance(blocks, range) else sorted(blocks)
     if len(blocks) * geometry.padded > MOST_THREADS:
         raise NotInterpreted(
             f"This launch has {len(blocks) * geometry.threads:,} threads, and the interpreter runs "

@@ -35,7 +35,7 @@ def undefined(work: Work) -> Iterator[None]:
 
     def masked_load(pointers: Any, mask: Any, other: Any, *rest: Any, **named: Any) -> Any:
         tile = load(pointers, mask, other, *rest, **named)
-        is_undefined = other is None and not mask.data.all()
+        is_undefined = other is None and not np.all(mask.data)
         if is_undefined and work.suspect(Suspect.NO_OTHER) in in_force().unkind:
             return Handle(np.where(mask.data, tile.data, _rubbish(tile.data)), tile.dtype)
         return tile

@@ -1,0 +1,198 @@
+"""Whether an answer to a kernel exercise is right and safe on one input, or on several."""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from tutorlib.diagnosis import causes, faults, races, reruns
+from tutorlib.diagnosis.agreement import compare, tolerance_for, widened
+from tutorlib.diagnosis.breakdowns import breakdown
+from tutorlib.diagnosis.compiled import Objections
+from tutorlib.diagnosis.copies import copies
+from tutorlib.diagnosis.findings import Finding
+from tutorlib.exercises import conduct
+from tutorlib.exercises.mistakes import TRAPS, Mistake, blamed
+from tutorlib.exercises.runs import Inputs, Run
+from tutorlib.runtime.conditions import Conditions
+from tutorlib.runtime.errors import NotInterpreted
+from tutorlib.runtime.guard import TimeUp
+from tutorlib.tracing.touches import places_of
+from tutorlib.tracing.watching import Watched, watch
+
+_STEPS = 4000  # programs and accesses on one input: more than any admitted tile takes
+_SAMPLE, _SAMPLE_AT_MOST = 300, 1200  # steps of a launch on a probe, and of all its launches
+_A_MOMENT = 0.3  # seconds, for a run that is allowed its steps and may then be given up
+# Of the largest value. It admits a rounding to fp16 on the way, and no mistake of the lessons.
+_TOLERANCE = 1e-3
+_A_FIXED_SIZE = (
+    "It is right on smaller inputs, so look for a size that is fixed. A tile that holds a whole "
+    "row must grow with it, as triton.next_power_of_2(n) does. One that does not needs a loop, or "
+    "a program for each tile, with no upper limit on either."
+)
+
+
+class CutShort(Exception):
+    """Time ran out, or the interpreter could not go on, before anything was known to be wrong."""
+
+
+def graders_tolerance(first: torch.Tensor, *_: torch.Tensor) -> float:
+    return max(_TOLERANCE, tolerance_for(first)) if first.is_floating_point() else 0.0
+
+
+def named(reference: Callable[..., Any], inputs: Sequence[Any]) -> dict[str, torch.Tensor]:
+    return dict(zip(inspect.signature(reference).parameters, inputs, strict=False))
+
+
+def _when_large(finding: Finding) -> Finding:
+    if finding.cause not in (None, faults.EDGE, faults.UNREAD):
+        return finding
+    return causes.explained(finding, Finding("right only when small", _A_FIXED_SIZE))
+
+
+@dataclass
+class Judge:
+    """Of one answer. `runs` are those that ended, with one for each autotune configuration."""
+
+    answer: Callable[..., Any]
+    reference: Callable[..., torch.Tensor]
+    mistakes: Sequence[Mistake]
+    rules: Sequence[Callable[[Run], Finding | None]]  # which come before any other
+    seconds: float
+    runs: list[Run] = field(default_factory=list)
+    objections: Objections = field(default_factory=Objections)
+
+    def _watch(self, inputs: Inputs, conditions: Conditions, **limits: Any) -> Watched:
+        return watch(self.answer, copies(inputs), conditions, **{"strict": True} | limits)
+
+    def _runs_of(self, label: str, inputs: Inputs, **limits: Any) -> Iterator[Run]:
+        wide = tuple(map(widened, inputs))
+        for watched in reruns.each_config(partial(self._watch, inputs, **limits), self.objections):
+            yield Run(
+                label, inputs, named(self.reference, watched.inputs), wide, self.reference, watched
+            )
+
+    def on_cases(self, cases: dict[str, Inputs]) -> Finding | None:
+        """A breakdown on any of them comes first, and a fault that only a GPU would show last."""
+        left = self.seconds
+        for label, inputs in cases.items():
+            spent = 0.0
+            for run in self._runs_of(label, inputs, seconds=left, steps=_STEPS):
+                spent = max(spent, run.watched.seconds)
+                if finding := self._broken(run):
+                    return self._on(run, finding)
+                self.runs.append(run)
+            left -= spent
+        examinations = self._unsafe, self._unstored, self._wrong, self._unsteady, self._refused
+        for examine in examinations:
+            for run in self.runs:
+                if finding := examine(run):
+                    return self._on(run, finding, say_where_right=examine == self._wrong)
+        return None
+
+    def on_probes(self, probes: dict[str, Inputs]) -> Finding | None:
+        """On these a sample of programs may be all that runs."""
+        limits = {"seconds": _A_MOMENT, "steps": _SAMPLE_AT_MOST, "sample": _SAMPLE}
+        for label, inputs in probes.items():
+            for run in self._runs_of(label, inputs, **limits):
+                if finding := self._refused(run) or self._probed(run):
+                    return self._on(run, finding if run.watched.error else _when_large(finding))
+        return None
+
+    def _probed(self, run: Run) -> Finding | None:
+        error, is_hollow = run.watched.error, run.is_hollow
+        if isinstance(error, TimeUp | NotInterpreted):
+            return races.race(run.trace) if not is_hollow else None
+        if is_hollow and isinstance(error, AssertionError | ValueError) and not run.trace.launches:
+            return None  # it says itself that this is too large, which misleads nobody
+        if finding := self._broken(run):
+            return finding
+        if run.trace.is_whole and not is_hollow:
+            return self._unsafe(run) or self._unstored(run) or self._wrong(run)
+        finding = races.race(run.trace) or faults.too_few_programs(run.trace)
+        return finding or (None if is_hollow else self._wrong_so_far(run))
+
+    def _broken(self, run: Run) -> Finding | None:
+        watched, error = run.watched, run.watched.error
+        if isinstance(error, NotInterpreted):
+            raise CutShort(str(error))
+        if watched.cut_short:
+            raise CutShort(
+                f"It was still at work on {run} after {watched.seconds:.0f} s of CPU time, "
+                "with no fault so far. This machine may be too slow, or the tiles too large."
+            )
+        if isinstance(error, TimeUp):
+            error.args = (f"Stopped after {self.seconds:g} s.",)
+        if finding := next(filter(None, (rule(run) for rule in self.rules)), None):
+            return finding
+        # The first input is round, and not square, so confused strides fail on it too.
+        fine_when_round = bool(error and self.runs) and not self._unstored(self.runs[0])
+        uses = run.uses if isinstance(error, TimeUp) else []
+        return breakdown(watched, uses, fine_when_round=fine_when_round) or conduct.malformed(run)
+
+    def _unsafe(self, run: Run) -> Finding | None:
+        return (
+            conduct.touched_inputs(run) or faults.unsafe(run.watched) or faults.on_host(run.watched)
+        )
+
+    def _unstored(self, run: Run) -> Finding | None:
+        if finding := faults.unstored(run.watched, run.uses, run.expected):
+            cause = causes.of_any_fault(run.watched)
+            return causes.explained(finding, cause) if cause else run.repeated or finding
+        return conduct.handed_out_before(run)
+
+    def _wrong(self, run: Run) -> Finding | None:
+        tolerance = graders_tolerance(*run.given)
+        if not (finding := compare(run.result, run.expected, tolerance).fault):
+            return None
+        cause = causes.of_any_fault(run.watched)
+        cause = cause or blamed(self.mistakes, [*self._right_before(run), run], tolerance)
+        cause = cause or faults.unread(run.uses, self.runs[0].uses)
+        cause = cause or causes.of_wrong_values(run.watched, run.expected, tolerance)
+        return causes.explained(finding, cause or TRAPS.get(run.label))
+
+    def _wrong_so_far(self, run: Run) -> Finding | None:
+        """In what the sampled programs stored, if nothing that did not run could change it."""
+        _, work = run.trace.launches[-1]
+        storage = run.trace.result.untyped_storage()
+        writes = [
+            access
+            for access in work.accesses
+            if access.kind != "load" and access.argument.tensor.untyped_storage() is storage
+        ]
+        if not writes or any(access.kind == "atomic" for access in work.accesses):
+            return None
+        is_settled = np.isin(
+            places_of(run.trace.result), np.concatenate([a.places for a in writes])
+        )
+        settled = run.result.double().where(torch.from_numpy(is_settled), run.expected.double())
+        finding = compare(settled, run.expected, graders_tolerance(*run.given)).fault
+        return finding and causes.explained(finding, causes.of_any_fault(run.watched))
+
+    def _unsteady(self, run: Run) -> Finding | None:
+        def rerun(conditions: Conditions) -> Watched:
+            steps = 3 * sum(work.steps for _, work in run.trace.launches) + _SAMPLE
+            return self._watch(run.given, conditions, seconds=_A_MOMENT, steps=steps, strict=False)
+
+        def is_wrong(watched: Watched) -> bool:
+            tolerance = graders_tolerance(*run.given)
+            return compare(watched.trace.result, run.expected, tolerance).fault is not None
+
+        return reruns.unsteady(run.watched, rerun, is_wrong)
+
+    def _refused(self, run: Run) -> Finding | None:
+        return self.objections.to(run.trace)
+
+    def _right_before(self, run: Run) -> list[Run]:
+        earlier = self.runs[: self.runs.index(run)] if run in self.runs else self.runs
+        return [each for each in earlier if each.config == run.config]
+
+    def _on(self, run: Run, finding: Finding, *, say_where_right: bool = False) -> Finding:
+        seen = f"{finding.seen.strip()}\nTried on {run}."
+        if say_where_right and (right := self._right_before(run)):
+            seen += f" It was right on: {', '.join(earlier.label for earlier in right)}."
+        return replace(finding, seen=seen)
