@@ -77,17 +77,27 @@ class Judge:
             )
 
     def on_cases(self, cases: dict[str, Inputs]) -> Finding | None:
-        """A breakdown on any of them comes first, and a fault that only a GPU would show last."""
+        """A breakdown on any of them comes first, unless only another fault has a known cause."""
         left = self.seconds
         for label, inputs in cases.items():
             spent = 0.0
             for run in self._runs_of(label, inputs, seconds=left, steps=_STEPS):
                 spent = max(spent, run.watched.seconds)
                 if finding := self._broken(run):
-                    return self._on(run, finding)
+                    earlier = None if finding.cause else self._first_fault()
+                    return earlier if earlier and earlier.cause else self._on(run, finding)
                 self.runs.append(run)
             left -= spent
-        examinations = self._unsafe, self._unstored, self._wrong, self._unsteady, self._refused
+        return self._first_fault()
+
+    def on_a_gpu(self) -> Finding | None:
+        """What the interpreter has forgiven on the cases."""
+        return self._first_of(self._refused, self._unsteady)
+
+    def _first_fault(self) -> Finding | None:
+        return self._first_of(self._unsafe, self._unstored, self._wrong)
+
+    def _first_of(self, *examinations: Callable[[Run], Finding | None]) -> Finding | None:
         for examine in examinations:
             for run in self.runs:
                 if finding := examine(run):

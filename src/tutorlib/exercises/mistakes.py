@@ -14,6 +14,7 @@ TILES = [2**power for power in range(3, 12)]
 # Inputs that are built to show one mistake, which can take too many forms to be modelled.
 FAR_DOWN, FAR_OUT, OFFSET = "scores far below zero", "values far from zero", "a large mean"
 ANY_PADDING, SLICED, AGAIN = "NaN in the padding", "a sliced view", "the first sizes again"
+FAR_APART = "scores far apart"
 _STAND_IN = Finding(
     "a finite stand-in for infinity",
     'Some inputs lie beyond it. Masked lanes and starting values need float("inf"), with a minus '
@@ -31,6 +32,11 @@ TRAPS = {
         "padding let in",
         "Padding may hold anything, and neither multiplying by zero nor adding minus infinity "
         "hides a NaN. Mask the load, or choose with tl.where.",
+    ),
+    FAR_APART: Finding(
+        "masked after the overflow",
+        "The exp of a hidden score can be infinite, and infinity times zero is NaN. Hide scores "
+        "with tl.where, and not by multiplying.",
     ),
     SLICED: Finding("strides ignored", "A view's strides can be anything. Use both as they are."),
     AGAIN: Finding(

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from tutorlib.exercises.budgets import COALESCED, at_most_bytes, tiles_of_at_most
 from tutorlib.exercises.kernel_tasks import KernelTask
-from tutorlib.exercises.mistakes import TILES, Mistake
+from tutorlib.exercises.mistakes import FAR_APART, TILES, Mistake
 from tutorlib.exercises.runs import Draw, Inputs
 from tutorlib.exercises.sets import attention_rules as rules
 from tutorlib.exercises.sets import kernel_estimates, probes
@@ -83,7 +83,7 @@ def _value_cases(draw: Draw) -> dict[str, Inputs]:
         "one token": _value_inputs(draw, 1, 32),
         NEGATIVE: _value_inputs(draw, 37, 16, level=-100),
         LARGE: _value_inputs(draw, 37, 16, level=100),
-        "scores far apart": _spread_scores(draw),
+        FAR_APART: _spread_scores(draw),
         SEVERAL: _value_inputs(draw, _N, _D),
     }
 
