@@ -313,7 +313,7 @@ def _by_atomics(q, k, v, dout, lse, delta, out, n, D: tl.constexpr):
         scores = tl.dot(_tile(q, rows, d, (n, D), (D, 1)), keys.T) * D**-0.5
         p = tl.exp(scores - tl.load(lse + rows, rows < n, 0.0)[:, None])
         if v is None:
-            at, part = cols, tl.dot((p * (cols[None, :] <= rows[:, None])).T, given)
+            at, part = cols, tl.dot(tl.where(cols[None, :] <= rows[:, None], p, 0.0).T, given)
         else:
             p = tl.where(cols[None, :] < n, p, 0.0)
             dp = tl.dot(given, _tile(v, cols, d, (n, D), (D, 1)).T)

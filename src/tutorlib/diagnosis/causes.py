@@ -15,6 +15,43 @@ from tutorlib.tracing.tracer import Trace
 from tutorlib.tracing.watching import Watched
 
 _A_ROUNDING = 0.05  # of the largest value
+_ADVICE = {
+    Suspect.FALSE_HINT: (
+        "false hint",
+        "A hint to the compiler is a promise, and here it is not true. The compiler then moves 16 "
+        "bytes at a time where that is not safe. Leave the hint out.",
+    ),
+    Suspect.WRAPPED: (
+        "integers too narrow",
+        "An integer of 16 bits wraps round past 32,767, and one of 8 bits past 127. Keep offsets "
+        "and counts in tl.int32, or in tl.int64 for over 2**31 elements.",
+    ),
+    Suspect.ROUNDED: (
+        "floats too narrow",
+        "fp16 has three digits and ends at 65,504, and bf16 has two digits. Keep sums and other "
+        "steps in fp32.",
+    ),
+    Suspect.OVERFLOWED: (
+        "overflow",
+        "This is the first line at which a number becomes infinite. Arrange the steps so that "
+        "none grows so large, as by subtracting a maximum before exp.",
+    ),
+    Suspect.MADE_NAN: (
+        "an operation with no value",
+        "This is the first line that makes a NaN, as 0 / 0, 0 * inf and inf - inf do, and the log "
+        "or the root of a negative number.",
+    ),
+    Suspect.NEGATIVE_REMAINDER: (
+        "negative remainder",
+        "In a kernel, % and // round towards zero as in C, so -1 % 4 is -1 and not 3. Add the "
+        "divisor first.",
+    ),
+    Suspect.ORDER_MATTERS: (
+        "reduction depends on the order",
+        "A GPU joins the lanes of tl.reduce in a tree, in any order. So its function must give the "
+        "same for (a, b) as for (b, a), and either side may stand for many lanes.",
+    ),
+}
 
 
 def explained(symptom: Finding, cause: Finding | None) -> Finding:
@@ -27,15 +64,16 @@ def explained(symptom: Finding, cause: Finding | None) -> Finding:
 def of_any_fault(watched: Watched) -> Finding | None:
     """These lead to stray accesses and endless loops, as well as to wrong values."""
     trace = watched.trace
-    return _not_the_argument(watched) or dropped(trace) or _wrapped(trace) or unset(watched)
+    wrapped = suspected(trace, Suspect.WRAPPED)
+    return _not_the_argument(watched) or dropped(trace) or wrapped or unset(watched)
 
 
 def of_wrong_values(watched: Watched, expected: torch.Tensor, tolerance: float) -> Finding | None:
     result = watched.trace.result.detach().cpu()
     return (
-        of_any_fault(watched)
-        or _kept_strides(result, expected, tolerance)
-        or _rounded(watched, result, expected)
+        _kept_strides(result, expected, tolerance)
+        or _lost_digits(watched, result, expected)
+        or suspected(watched.trace, Suspect.ORDER_MATTERS, Suspect.NEGATIVE_REMAINDER)
     )
 
 
@@ -68,14 +106,12 @@ def dropped(trace: Trace) -> Finding | None:
     return Finding("result dropped", seen)
 
 
-def _wrapped(trace: Trace) -> Finding | None:
-    if not (lines := trace.suspects(Suspect.WRAPPED)):
-        return None
-    seen = (
-        "An integer of 16 bits wraps round past 32,767, and one of 8 bits past 127. Keep offsets "
-        f"and counts in tl.int32, or in tl.int64 for over 2**31 elements.\n{lines[0]}"
-    )
-    return Finding("integers too narrow", seen)
+def suspected(trace: Trace, *kinds: Suspect) -> Finding | None:
+    for kind in kinds:
+        if lines := trace.suspects(kind):
+            cause, advice = _ADVICE[kind]
+            return Finding(cause, f"{advice}\n{lines[0]}")
+    return None
 
 
 def _first_to_read_unset(accesses: Sequence[Access]) -> list[Access]:
@@ -128,16 +164,12 @@ def _kept_strides(result: torch.Tensor, expected: torch.Tensor, tolerance: float
     return Finding("output not contiguous", seen)
 
 
-def _rounded(watched: Watched, result: torch.Tensor, expected: torch.Tensor) -> Finding | None:
-    lines = watched.trace.suspects(Suspect.ROUNDED)
-    if not lines or any(x.itemsize < 4 for x in tensors_in(list(watched.inputs))):
-        return None
-    off = errors(result, expected)
-    overflows = not result.isfinite().all() and expected.abs().max() > 255
-    if off.max() > _A_ROUNDING and not overflows:
-        return None
-    seen = (
-        "fp16 has three digits and ends at 65,504, and bf16 has two digits. Keep sums and other "
-        f"steps in fp32.\n{lines[0]}"
-    )
-    return Finding("floats too narrow", seen)
+def _lost_digits(watched: Watched, result: torch.Tensor, expected: torch.Tensor) -> Finding | None:
+    trace, is_finite = watched.trace, bool(result.double().isfinite().all())
+    is_in_fp32 = all(x.itemsize >= 4 for x in tensors_in(list(watched.inputs)))
+    rounded = suspected(trace, Suspect.ROUNDED) if is_in_fp32 else None
+    if is_finite:
+        return rounded if errors(result, expected).max() <= _A_ROUNDING else None
+    if rounded and trace.suspects(Suspect.OVERFLOWED):
+        return rounded
+    return suspected(trace, Suspect.OVERFLOWED, Suspect.MADE_NAN)

@@ -10,7 +10,7 @@ from tutorlib.models import GPU, GPUS
 from tutorlib.models.units import KIB, pretty
 from tutorlib.runtime.errors import too_large
 from tutorlib.runtime.guard import described
-from tutorlib.runtime.launches import LARGEST_GRID, Launch, Work
+from tutorlib.runtime.launches import LARGEST_GRID, Launch, Suspect, Work
 from tutorlib.runtime.resources import Resources
 from tutorlib.runtime.triton_gate import adapter
 from tutorlib.tracing.tracer import Trace
@@ -19,8 +19,7 @@ _TOO_LARGE, _TOO_MANY_WARPS, _RULED_OUT = "tile too large", "too many warps", "s
 _MOST_WARPS = 32
 _STAGES = 3  # by default
 _SURELY_FITS = 200 * KIB
-# The first has the most shared memory. The others have less, and may also need less.
-_CARDS = GPUS["H100"], GPUS["A100 80GB"], GPUS["T4"]
+_ROOMIEST = GPUS["H100"]
 
 
 class Objections:
@@ -77,7 +76,7 @@ def _past_the_limits(launch: Launch) -> Finding | None:
 
 def _refused(launch: Launch) -> Finding | None:
     try:
-        adapter.type_check(launch, _CARDS[0].capability)
+        adapter.type_check(launch, _ROOMIEST.capability)
     except Exception as error:  # the compiler's errors have no common class
         is_static = type(error).__name__ == "CompileTimeAssertionFailure"
         seen = (
@@ -96,26 +95,20 @@ def _overfull(launch: Launch, work: Work) -> Finding | None:
     stages = max(launch.options.get("num_stages") or 0, _STAGES)
     if stages * sum(loaded.values()) + work.dot_bytes < _SURELY_FITS:
         return None
-    needs = []
-    for card in _CARDS:
-        try:
-            needs.append(adapter.shared_memory(launch, card.capability))
-        except Exception:  # such as a type that an older card lacks
-            continue
-        if needs[-1] <= card.shared_per_block:
-            return None
-    if not needs:
+    if (need := adapter.shared_memory(launch, _ROOMIEST.capability)) <= _ROOMIEST.shared_per_block:
         return None
     seen = (
-        f"No GPU can launch it. Its tiles need {pretty(needs[0], 'B')} of shared memory, and a "
-        f"block may have at most {pretty(_CARDS[0].shared_per_block, 'B')}. Halve a side of the "
+        f"It cannot be launched. Its tiles need {pretty(need, 'B')} of shared memory, and no GPU "
+        f"gives a block more than {pretty(_ROOMIEST.shared_per_block, 'B')}. Halve a side of the "
         f"tile, or lower num_stages.\n{launch.line}"
     )
     return Finding(_TOO_LARGE, seen)
 
 
 def caveat(trace: Trace) -> str:
-    """The interpreter multiplies fp32 in full, where a GPU would not."""
+    """A loss of precision that is admitted. The interpreter multiplies fp32 in full."""
+    if trace.suspects(Suspect.ROUNDED) and "fp16" in trace.dot_precisions:
+        return "It multiplies in 16 bits. In fp16, a value over 65,504 would become infinite."
     if "tf32" in trace.dot_precisions:
         return 'On a GPU, its tl.dot would round fp32 to TF32, unless given input_precision="ieee".'
     return ""

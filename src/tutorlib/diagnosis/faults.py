@@ -26,13 +26,11 @@ def no_launch(trace: Trace) -> Finding | None:
 
 def unsafe(watched: Watched) -> Finding | None:
     """What may go wrong on a GPU, whether or not it did here."""
-    if lines := watched.trace.suspects(Suspect.FALSE_HINT):
-        seen = (
-            "tl.multiple_of is a promise, and here it is not true. The compiler then moves 16 "
-            f"bytes at a time from addresses that cannot take it. Leave the hint out.\n{lines[0]}"
-        )
-        return Finding("false hint", seen)
-    return causes.unset(watched, only_atomics=True) or races.race(watched.trace)
+    return (
+        causes.suspected(watched.trace, Suspect.FALSE_HINT)
+        or causes.unset(watched, only_atomics=True)
+        or races.race(watched.trace)
+    )
 
 
 def on_host(watched: Watched) -> Finding | None:
@@ -114,15 +112,10 @@ def too_few_programs(sample: Trace) -> Finding | None:
     return Finding(EDGE, seen)
 
 
-def unread(uses: Sequence[Usage], when_right: Sequence[Usage]) -> Finding | None:
-    """An input that is read in part, though it was read whole in a run that was right."""
-
-    def lacking(use: Usage) -> int:
-        return int((use.loads.times(use.tensor) == 0).sum())
-
-    whole = {use.name for use in when_right if use.role == "input" and not lacking(use)}
-    for use in uses:
-        if use.name in whole and use.role == "input" and (count := lacking(use)):
+def unread(uses: Sequence[Usage]) -> Finding | None:
+    """For a task that needs every element of its inputs."""
+    for use in (use for use in uses if use.role == "input"):
+        if count := int((use.loads.times(use.tensor) == 0).sum()):
             seen = f"{count:,} of the {use.tensor.numel():,} elements of {use.name} are never read."
             return Finding(UNREAD, seen)
     return None

@@ -2,6 +2,7 @@
 
 import torch
 
+from tutorlib.diagnosis import faults
 from tutorlib.diagnosis.agreement import misshapen
 from tutorlib.diagnosis.findings import Finding
 from tutorlib.exercises.runs import Run
@@ -62,6 +63,10 @@ def handed_out_before(run: Run) -> Finding | None:
         "another. Allocate a new one each time."
     )
     return Finding("output reused", seen)
+
+
+def unread(run: Run) -> Finding | None:
+    return faults.unread(run.uses)
 
 
 def touched_inputs(run: Run) -> Finding | None:

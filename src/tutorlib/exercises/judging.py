@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from tutorlib.diagnosis import causes, faults, races, reruns
-from tutorlib.diagnosis.agreement import compare, tolerance_for, widened
+from tutorlib.diagnosis.agreement import compare, widened
 from tutorlib.diagnosis.breakdowns import breakdown
 from tutorlib.diagnosis.compiled import Objections
 from tutorlib.diagnosis.copies import copies
@@ -19,29 +19,23 @@ from tutorlib.exercises import conduct
 from tutorlib.exercises.mistakes import TRAPS, Mistake, blamed
 from tutorlib.exercises.runs import Inputs, Run
 from tutorlib.runtime.conditions import Conditions
-from tutorlib.runtime.errors import NotInterpreted
+from tutorlib.runtime.errors import NotInterpreted, OutOfBounds
 from tutorlib.runtime.guard import TimeUp
+from tutorlib.runtime.launches import Suspect
 from tutorlib.tracing.touches import places_of
 from tutorlib.tracing.watching import Watched, watch
 
 _STEPS = 4000  # programs and accesses on one input: more than any admitted tile takes
-_SAMPLE, _SAMPLE_AT_MOST = 300, 1200  # steps of a launch on a probe, and of all its launches
+_SAMPLE, _GLANCE = 250, 40  # steps of a launch on a probe, with values and without
 _A_MOMENT = 0.3  # seconds, for a run that is allowed its steps and may then be given up
-# Of the largest value. It admits a rounding to fp16 on the way, and no mistake of the lessons.
-_TOLERANCE = 1e-3
 _A_FIXED_SIZE = (
-    "It is right on smaller inputs, so look for a size that is fixed. A tile that holds a whole "
-    "row must grow with it, as triton.next_power_of_2(n) does. One that does not needs a loop, or "
-    "a program for each tile, with no upper limit on either."
+    "It is right on smaller inputs. Look for a size that is fixed: a tile or an array that must "
+    "hold a whole row, a counter of few bits, or a limit on a grid or a loop."
 )
 
 
 class CutShort(Exception):
     """Time ran out, or the interpreter could not go on, before anything was known to be wrong."""
-
-
-def graders_tolerance(first: torch.Tensor, *_: torch.Tensor) -> float:
-    return max(_TOLERANCE, tolerance_for(first)) if first.is_floating_point() else 0.0
 
 
 def named(reference: Callable[..., Any], inputs: Sequence[Any]) -> dict[str, torch.Tensor]:
@@ -51,7 +45,8 @@ def named(reference: Callable[..., Any], inputs: Sequence[Any]) -> dict[str, tor
 def _when_large(finding: Finding) -> Finding:
     if finding.cause not in (None, faults.EDGE, faults.UNREAD):
         return finding
-    return causes.explained(finding, Finding("right only when small", _A_FIXED_SIZE))
+    seen = f"{finding.seen}\n{_A_FIXED_SIZE}"
+    return replace(finding, cause="right only when small", seen=seen)
 
 
 @dataclass
@@ -62,6 +57,7 @@ class Judge:
     reference: Callable[..., torch.Tensor]
     mistakes: Sequence[Mistake]
     rules: Sequence[Callable[[Run], Finding | None]]  # which come before any other
+    clues: Sequence[Callable[[Run], Finding | None]]  # to wrong values that fit no mistake
     seconds: float
     runs: list[Run] = field(default_factory=list)
     objections: Objections = field(default_factory=Objections)
@@ -106,11 +102,13 @@ class Judge:
 
     def on_probes(self, probes: dict[str, Inputs]) -> Finding | None:
         """On these a sample of programs may be all that runs."""
-        limits = {"seconds": _A_MOMENT, "steps": _SAMPLE_AT_MOST, "sample": _SAMPLE}
         for label, inputs in probes.items():
+            sample = _GLANCE if inputs[0].is_meta else _SAMPLE
+            limits = {"seconds": _A_MOMENT, "steps": 5 * sample, "sample": sample}
             for run in self._runs_of(label, inputs, **limits):
                 if finding := self._refused(run) or self._probed(run):
-                    return self._on(run, finding if run.watched.error else _when_large(finding))
+                    is_large = not run.watched.error and run.size > self.runs[-1].size
+                    return self._on(run, _when_large(finding) if is_large else finding)
         return None
 
     def _probed(self, run: Run) -> Finding | None:
@@ -142,7 +140,10 @@ class Judge:
         # The first input is round, and not square, so confused strides fail on it too.
         fine_when_round = bool(error and self.runs) and not self._unstored(self.runs[0])
         uses = run.uses if isinstance(error, TimeUp) else []
-        return breakdown(watched, uses, fine_when_round=fine_when_round) or conduct.malformed(run)
+        finding = breakdown(watched, uses, fine_when_round=fine_when_round)
+        if finding and not finding.cause and isinstance(error, OutOfBounds):
+            return causes.explained(finding, TRAPS.get(run.label))
+        return finding or conduct.malformed(run)
 
     def _unsafe(self, run: Run) -> Finding | None:
         return (
@@ -152,18 +153,25 @@ class Judge:
     def _unstored(self, run: Run) -> Finding | None:
         if finding := faults.unstored(run.watched, run.uses, run.expected):
             cause = causes.of_any_fault(run.watched)
-            return causes.explained(finding, cause) if cause else run.repeated or finding
+            if not cause and run.repeated:
+                return run.repeated
+            if not cause and not finding.cause:
+                cause = causes.suspected(run.trace, Suspect.NEGATIVE_REMAINDER)
+            return causes.explained(finding, cause)
         return conduct.handed_out_before(run)
 
     def _wrong(self, run: Run) -> Finding | None:
-        tolerance = graders_tolerance(*run.given)
+        tolerance = run.tolerance
         if not (finding := compare(run.result, run.expected, tolerance).fault):
             return None
         cause = causes.of_any_fault(run.watched)
-        cause = cause or blamed(self.mistakes, [*self._right_before(run), run], tolerance)
-        cause = cause or faults.unread(run.uses, self.runs[0].uses)
-        cause = cause or causes.of_wrong_values(run.watched, run.expected, tolerance)
-        return causes.explained(finding, cause or TRAPS.get(run.label))
+        cause = cause or blamed(self.mistakes, [*self._right_before(run), run])
+        cause = cause or next(filter(None, (clue(run) for clue in self.clues)), None)
+        if not cause:
+            cause = causes.of_wrong_values(run.watched, run.expected, tolerance)
+            if trap := TRAPS.get(run.label):  # which says more, but has no line to point at
+                cause = trap if cause is None else causes.explained(cause, trap)
+        return causes.explained(finding, cause)
 
     def _wrong_so_far(self, run: Run) -> Finding | None:
         """In what the sampled programs stored, if nothing that did not run could change it."""
@@ -180,7 +188,7 @@ class Judge:
             places_of(run.trace.result), np.concatenate([a.places for a in writes])
         )
         settled = run.result.double().where(torch.from_numpy(is_settled), run.expected.double())
-        finding = compare(settled, run.expected, graders_tolerance(*run.given)).fault
+        finding = compare(settled, run.expected, run.tolerance).fault
         return finding and causes.explained(finding, causes.of_any_fault(run.watched))
 
     def _unsteady(self, run: Run) -> Finding | None:
@@ -189,8 +197,7 @@ class Judge:
             return self._watch(run.given, conditions, seconds=_A_MOMENT, steps=steps, strict=False)
 
         def is_wrong(watched: Watched) -> bool:
-            tolerance = graders_tolerance(*run.given)
-            return compare(watched.trace.result, run.expected, tolerance).fault is not None
+            return compare(watched.trace.result, run.expected, run.tolerance).fault is not None
 
         return reruns.unsteady(run.watched, rerun, is_wrong)
 

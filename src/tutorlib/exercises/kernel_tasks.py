@@ -11,7 +11,7 @@ from tutorlib.diagnosis.causes import explained
 from tutorlib.diagnosis.findings import Finding
 from tutorlib.exercises import conduct, judging
 from tutorlib.exercises.budgets import Rule
-from tutorlib.exercises.mistakes import AGAIN, Mistake
+from tutorlib.exercises.mistakes import AGAIN, LATER, Mistake
 from tutorlib.exercises.runs import Draw, Inputs, Run, shapes_text
 from tutorlib.exercises.verdict import NOT_GRADED, PASSED, Verdict
 from tutorlib.models.units import counted
@@ -22,6 +22,14 @@ SECONDS = 3.5  # of CPU time, for all the cases together
 
 def _no_probes(draw: Draw) -> dict[str, Inputs]:
     return {}
+
+
+def _further_on(x: torch.Tensor) -> torch.Tensor:
+    """The same, as a view that starts 16 bytes into its storage."""
+    skipped = 16 // x.itemsize
+    whole = x.as_strided((x.untyped_storage().nbytes() // x.itemsize,), (1,), 0)
+    longer = torch.cat([whole.new_zeros(skipped), whole])
+    return longer.as_strided(x.shape, x.stride(), skipped + int(x.storage_offset()))
 
 
 @dataclass(frozen=True)
@@ -43,6 +51,7 @@ class KernelTask:
     unneeded: int = 0
     language: str = "Triton"  # or "CUDA"
     probes: Callable[[Draw], dict[str, Inputs]] = _no_probes
+    clues: Sequence[Callable[[Run], Finding | None]] = ()  # to wrong values that fit no mistake
     contiguous: bool = False  # whether the result must be
 
     def named(self, inputs: Inputs) -> dict[str, torch.Tensor]:
@@ -63,9 +72,11 @@ class KernelTask:
             return Verdict.failing(self.name, Finding(None, str(error)))
         rules = [conduct.not_in_cuda if self.language == "CUDA" else conduct.borrowed]
         rules += [conduct.not_contiguous] if self.contiguous else []
-        judge = judging.Judge(answer, self.reference, self.mistakes, rules, SECONDS)
+        clues = [*self.clues, *([] if self.unneeded else [conduct.unread])]
+        judge = judging.Judge(answer, self.reference, self.mistakes, rules, clues, SECONDS)
         cases = self.cases(Draw(seed))
-        probes = {AGAIN: next(iter(self.cases(Draw(seed + 1)).values()))} | self.probes(Draw(seed))
+        again, *_ = self.cases(Draw(seed + 1)).values()
+        probes = {AGAIN: again, LATER: tuple(map(_further_on, again))} | self.probes(Draw(seed))
         try:
             finding = judge.on_cases(cases)
             if not finding:

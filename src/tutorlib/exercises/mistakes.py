@@ -14,7 +14,7 @@ TILES = [2**power for power in range(3, 12)]
 # Inputs that are built to show one mistake, which can take too many forms to be modelled.
 FAR_DOWN, FAR_OUT, OFFSET = "scores far below zero", "values far from zero", "a large mean"
 ANY_PADDING, SLICED, AGAIN = "NaN in the padding", "a sliced view", "the first sizes again"
-FAR_APART = "scores far apart"
+FAR_APART, LATER = "scores far apart", "views that start further on in their storage"
 _STAND_IN = Finding(
     "a finite stand-in for infinity",
     'Some inputs lie beyond it. Masked lanes and starting values need float("inf"), with a minus '
@@ -34,11 +34,14 @@ TRAPS = {
         "hides a NaN. Mask the load, or choose with tl.where.",
     ),
     FAR_APART: Finding(
-        "masked after the overflow",
-        "The exp of a hidden score can be infinite, and infinity times zero is NaN. Hide scores "
-        "with tl.where, and not by multiplying.",
+        "scores hidden too late",
+        "Here later keys score far above earlier ones. A hidden score must not count in the "
+        "maximum, and its exp may be infinite. So hide it first, with tl.where.",
     ),
     SLICED: Finding("strides ignored", "A view's strides can be anything. Use both as they are."),
+    LATER: Finding(
+        "a view's offset dropped", "Give the kernel the view, which knows where it starts."
+    ),
     AGAIN: Finding(
         "state kept between calls",
         "It was right the first time. Is a buffer kept from call to call, and not cleared?",
@@ -65,12 +68,12 @@ class Mistake:
         row = torch.arange(len(x))
         return x[(row % 16 > 0) & (row % 16 < 15) & (row < len(x) - 1)]
 
-    def explains(self, run: Run, tolerance: float) -> bool:
+    def explains(self, run: Run) -> bool:
         result = self.compared(_levelled(run.result))
         for output in self.outputs(*run.wide):
             if output.shape == run.result.shape:
                 off = errors(result, self.compared(_levelled(output)))
-                if not (off > tolerance).any():
+                if not (off > run.tolerance).any():
                     return True
         return False
 
@@ -80,13 +83,13 @@ def _levelled(x: torch.Tensor) -> torch.Tensor:
     return x.double().masked_fill(~x.isfinite(), torch.nan)
 
 
-def blamed(mistakes: Sequence[Mistake], runs: Sequence[Run], tolerance: float) -> Finding | None:
+def blamed(mistakes: Sequence[Mistake], runs: Sequence[Run]) -> Finding | None:
     """The first mistake that gives what the answer gave on every run: the last, wrong, one too."""
     *right, wrong = runs
-    too_far = errors(wrong.result, wrong.expected) > tolerance
+    too_far = errors(wrong.result, wrong.expected) > wrong.tolerance
     for mistake in mistakes:
         if mistake.compared(too_far).any() and all(
-            mistake.explains(run, tolerance) for run in (wrong, *right)
+            mistake.explains(run) for run in (wrong, *right)
         ):
             return Finding(mistake.cause, mistake.advice)
     return None

@@ -7,12 +7,20 @@ from functools import cached_property
 import torch
 
 from tutorlib.diagnosis import races, reruns
+from tutorlib.diagnosis.agreement import tolerance_for
 from tutorlib.diagnosis.findings import Finding, shape_text
 from tutorlib.tracing.tracer import Trace
 from tutorlib.tracing.usage import Usage, usages
 from tutorlib.tracing.watching import Watched
 
 Inputs = tuple[torch.Tensor, ...]
+# Of the largest value. It admits a rounding to fp16 on the way, and no mistake of the lessons.
+_TOLERANCE = 1e-3
+_FEW = 32  # values, which may all be near zero by chance
+
+
+def graders_tolerance(first: torch.Tensor, *_: torch.Tensor) -> float:
+    return max(_TOLERANCE, tolerance_for(first)) if first.is_floating_point() else 0.0
 
 
 class Draw:
@@ -22,11 +30,11 @@ class Draw:
         self.device = device
         self._generator = None if device == "meta" else torch.Generator(device).manual_seed(seed)
 
-    def __call__(self, *shape: int) -> torch.Tensor:
-        """Standard normal values in fp32."""
+    def __call__(self, *shape: int, scale: float = 1) -> torch.Tensor:
+        """Normal values in fp32. On the meta device, arithmetic would take seconds to load."""
         if self._generator is None:
             return torch.empty(shape, device="meta")
-        return torch.randn(shape, generator=self._generator, device=self.device)
+        return scale * torch.randn(shape, generator=self._generator, device=self.device)
 
     def several(self, count: int, *shape: int) -> Inputs:
         return tuple(self(*shape) for _ in range(count))
@@ -52,12 +60,24 @@ class Run:
         return self.given[0].is_meta
 
     @property
+    def size(self) -> int:
+        """The longest side of any input."""
+        return max(side for x in self.given for side in (1, *x.shape))
+
+    @property
     def config(self) -> str:
         return reruns.config_text(self.watched)
 
     @cached_property
     def expected(self) -> torch.Tensor:
         return self.reference(*self.wide)
+
+    @cached_property
+    def tolerance(self) -> float:
+        """A result of few values is judged against 1, the size of the inputs, if that is more."""
+        is_few = 0 < self.expected.numel() <= _FEW
+        largest = float(self.expected.abs().max()) if is_few else 1.0
+        return graders_tolerance(*self.given) / (largest if 0 < largest < 1 else 1.0)
 
     @cached_property
     def result(self) -> torch.Tensor:

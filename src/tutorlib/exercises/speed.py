@@ -7,9 +7,8 @@ from typing import Any
 
 from tutorlib.diagnosis import trial
 from tutorlib.diagnosis.agreement import TF32_TOLERANCE, compare, in_float64
-from tutorlib.exercises.judging import graders_tolerance
 from tutorlib.exercises.kernel_tasks import KernelTask
-from tutorlib.exercises.runs import Draw, shapes_text
+from tutorlib.exercises.runs import Draw, graders_tolerance, shapes_text
 from tutorlib.models import GPU
 from tutorlib.models.units import pretty
 from tutorlib.runtime.guard import FAILURES, described

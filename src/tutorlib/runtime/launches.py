@@ -81,6 +81,10 @@ class Suspect(enum.Enum):
     ANY_ORDER = "let the compiler reorder a tile"
     FALSE_HINT = "gave tl.multiple_of a number that is none"
     WRAPPED = "overflowed an integer of 8 or 16 bits"
+    OVERFLOWED = "made an infinity of finite numbers"
+    MADE_NAN = "made a NaN of numbers that were none"
+    NEGATIVE_REMAINDER = "took the remainder of a negative integer"
+    ORDER_MATTERS = "reduced with a function whose result depends on the order"
     ROUNDED = "rounded to a float of 8 or 16 bits"
 
 

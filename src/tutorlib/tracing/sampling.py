@@ -28,17 +28,21 @@ def _spread(total: int, count: int, is_enough: Callable[[], bool]) -> Iterator[i
 
 
 def affordable(launch: Launch, work: Work, steps: int) -> Iterator[int]:
-    """The programs of a launch, or a sample that takes about so many `steps` of its `work`."""
+    """A sample of programs that takes about so many `steps`; or all, for up to four times that."""
     total = math.prod(launch.grid)
+
+    def is_enough() -> bool:
+        return work.steps >= steps and work.steps / work.finished * total > 4 * steps
+
     if launch.is_cuda:  # whose blocks run all at once
         is_small = total * launch.geometry.padded <= _FEW_THREADS
         yield from range(total) if is_small else _spread(total, 6, lambda: False)
     elif total:
         yield 0
         if any(access.is_signal for access in work.accesses):  # each may wait for the one before
-            yield from itertools.takewhile(lambda _: work.steps < steps, range(1, total))
+            yield from itertools.takewhile(lambda _: not is_enough(), range(1, total))
         else:
-            yield from filter(None, _spread(total, steps, lambda: work.steps >= steps))
+            yield from filter(None, _spread(total, 4 * steps, is_enough))
 
 
 def sample(call: Callable[[], Any], gpu: GPU, *, others: int = 32) -> Trace:

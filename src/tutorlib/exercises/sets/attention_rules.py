@@ -11,7 +11,7 @@ import torch
 from tutorlib.diagnosis.findings import BLANK, FINE, WORSE, Finding, Map
 from tutorlib.exercises import mistakes
 from tutorlib.exercises.budgets import Rule, at_most_stored
-from tutorlib.exercises.mistakes import FAR_DOWN, Mistake
+from tutorlib.exercises.mistakes import FAR_APART, FAR_DOWN, Mistake
 from tutorlib.exercises.runs import Draw, Inputs, Run
 from tutorlib.exercises.sets.online import mean_mistakes
 from tutorlib.exercises.sets.shapes import LARGE, NEGATIVE, PEAK
@@ -33,6 +33,7 @@ def hard_values(draw: Draw) -> dict[str, Inputs]:
     return {
         LARGE: (q + 8, k + 8, v),  # every score is near 256
         PEAK: (draw(135, 16) + 2, draw(135, 16) + 30 * first, draw(135, 16)),
+        FAR_APART: (ones, 2.5 * torch.arange(50)[:, None] * ones, v),
         NEGATIVE: (q + 8, k - 8, v),
         FAR_DOWN: (2**15 * ones, -256 * (128 + draw(50).argsort())[:, None] * ones, v),
     }
@@ -121,6 +122,20 @@ class Mask:
         key = {BLANK: "skipped", FINE: "needed", WORSE: "loaded, and wholly masked"}
         picture = Map("The tiles of scores that are visited", marks, key, "key", "query")
         return Finding("masked tiles not skipped", seen, picture)
+
+    def unvisited(self, run: Run) -> Finding | None:
+        """A key that a query sees, and that no program which holds the query loads."""
+        queries, keys, n = run.use("q"), run.use("k"), len(run.inputs["q"])
+        if queries is None or keys is None:
+            return None
+        missing, loaded = self.visible(n).numpy(), _rows_loaded(keys, keys.loads.program)
+        for program, rows in _rows_loaded(queries, queries.loads.program).items():
+            missing[np.ix_(rows, loaded.get(program, rows[:0]))] = False
+        if not missing.any() or len(run.trace.launches) > 1:
+            return None
+        query, key = np.argwhere(missing)[0]
+        seen = f"Query {query} sees key {key}, and no program loads both. Check the loop's bounds."
+        return Finding("keys left out", seen)
 
     def _zero_scores(self, q: Tensor, k: Tensor, v: Tensor) -> Iterator[Tensor]:
         """Keys past the end, or hidden keys in the tiles that are visited, score 0."""

@@ -87,7 +87,13 @@ def _row_sums(x: torch.Tensor) -> torch.Tensor:
 
 
 def _sum_cases(draw: Draw) -> dict[str, Inputs]:
-    sizes = {ROUND: (128, 64), RAGGED: (50, 37), SEVERAL: (_N, _M)}
+    sizes = {
+        ROUND: (128, 64),
+        RAGGED: (50, 37),
+        "one row": (19, 1),
+        "one column": (1, 19),
+        SEVERAL: (_N, _M),
+    }
     return {label: (draw(*size).T,) for label, size in sizes.items()}
 
 

@@ -52,6 +52,12 @@ def _softplus_cases(draw: Draw) -> dict[str, Inputs]:
     return {label: (x.half(),) for label, x in cases.items()}
 
 
+def _softplus_probes(draw: Draw) -> dict[str, Inputs]:
+    every = torch.arange(2**16).short().view(torch.float16)
+    sizes = probes.vectors(lambda draw, n: (draw(n).half(),))(draw)
+    return {"every fp16 number from -300 to 300": (every[every.abs() <= 300],)} | sizes
+
+
 def _weighted_mean(x: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
     return (x.softmax(1) * v).sum(1)
 
@@ -98,7 +104,7 @@ TASKS = [
             ),
             Mistake(*NOT_ADDED_BACK, lambda x: [_softplus(x) - x.clamp(min=0)]),
         ],
-        probes=probes.vectors(lambda draw, n: (draw(n).half(),)),
+        probes=_softplus_probes,
     ),
     KernelTask(
         "weighted_mean",

@@ -62,7 +62,7 @@ def _linear_relu(x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor) -> torch.
 
 
 def _layer(draw: Draw, m: int, n: int, k: int) -> Inputs:
-    return draw(m, k), draw(n, k), 3 * draw(n)
+    return draw(m, k), draw(n, k), draw(n, scale=3)
 
 
 def _relu_each_slab(x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor) -> Iterator[torch.Tensor]:
@@ -145,7 +145,9 @@ TASKS = [
             Mistake(*_WHOLE_SLABS, lambda x: _whole_slabs(x.T, x)),
         ],
         probes=probes.of(
-            probes.alike(1), {"a long sum": (4201, 13), "many columns": (5, 700)}, huge=(24, 9001)
+            probes.alike(1),
+            {"a square": (33, 33), "a long sum": (4201, 13), "many columns": (5, 700)},
+            huge=(24, 9001),
         ),
     ),
 ]

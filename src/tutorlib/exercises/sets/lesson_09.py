@@ -43,6 +43,7 @@ def _attention_task(name: str, mask: rules.Mask, loaded: int) -> KernelTask:
         [*budget, at_most_bytes(loaded + 4 * 2 * _N * _D), tiles_of_at_most(256, "k", axis=0)],
         _SMALLEST,
         mask.mistakes(),
+        clues=[mask.unvisited],
         probes=probes.sequences(probes.alike(3)),
     )
 

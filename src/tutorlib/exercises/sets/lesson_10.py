@@ -114,6 +114,7 @@ TASKS = [
         lambda draw: {
             ROUND: _rows(draw, 2, 512),
             RAGGED: _rows(draw, 5, 50),
+            "one column": (draw(3, 1).sigmoid(), draw(3, 1)),
             "weights of zero": (
                 (200 * draw(3, 40)).softmax(1) / 2 + (torch.arange(40) == 7) / 2,
                 draw(3, 40),
@@ -145,6 +146,7 @@ TASKS = [
             ROUND: _query_inputs(draw, 64, 16),
             RAGGED: _query_inputs(draw, 37, 64),
             NEGATIVE: _query_inputs(draw, 37, 16, level=-100),
+            "one token": _query_inputs(draw, 1, 32),
             LARGE: _query_inputs(draw, 37, 16, level=100),
             SEVERAL: _query_inputs(draw, _N, _D),
         },
@@ -215,5 +217,6 @@ TASKS = [
             ),
         ],
         probes=probes.sequences(_value_inputs),
+        clues=[_CAUSAL.unvisited],
     ),
 ]

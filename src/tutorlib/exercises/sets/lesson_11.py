@@ -70,6 +70,8 @@ def _hard_caches(draw: Draw) -> dict[str, Inputs]:
 
 def _decode_probes(draw: Draw) -> dict[str, Inputs]:
     return {
+        "one key": _cache(draw, [1], 1, 16),
+        "lengths at the edges of tiles": _cache(draw, [16, 17, 31, 32, 64, 65, 128, 257], 257, 128),
         probes.LONG: _cache(draw, [4201, 3], 4300, 16),
         "a large batch": _cache(draw, [1, 3, 2] * 700, 3, 64),
     }
@@ -122,13 +124,23 @@ TASKS = [
             Mistake(*mistakes.ZERO_PADDING, _zero_padded),
             Mistake(*mistakes.NOT_SUBTRACTED, _unshifted),
             Mistake(
+                *mistakes.ZERO_IN_MAXIMUM,
+                lambda means, lse: _unshifted(means, lse - lse.amax(1, True).clamp(min=0)),
+            ),
+            Mistake(
                 *mistakes.NOT_DIVIDED,
                 lambda means, lse: [_weighted(means, (lse - lse.amax(1, True)).exp())],
             ),
         ],
         probes=probes.of(
             _parts,
-            {"many queries": (9001, 2, 4), "many splits": (2, 300, 16), "wide heads": (2, 5, 512)},
+            {
+                "one of each": (1, 1, 1),
+                "some splits": (3, 33, 128),
+                "many queries": (9001, 2, 4),
+                "many splits": (2, 300, 16),
+                "wide heads": (2, 5, 512),
+            },
         ),
     ),
     kernel_estimates.cache_size,

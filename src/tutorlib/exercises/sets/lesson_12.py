@@ -82,7 +82,12 @@ TASKS = [
             ),
         ],
         probes=probes.of(
-            probes.alike(2), {probes.LONG: (1, 4201, 16), "many heads": (1100, 3, 16)}
+            probes.alike(2),
+            {
+                "just over a tile": (2, 65, 32),
+                probes.LONG: (1, 4201, 16),
+                "many heads": (1100, 3, 16),
+            },
         ),
     ),
     kernel_estimates.state_tokens,
@@ -128,7 +133,11 @@ TASKS = [
         ],
         probes=probes.of(
             probes.alike(3),
-            {"a longer sequence": (1, probes.TOKENS, 32), "many heads": (300, 7, 32)},
+            {
+                "just over a tile": (2, 65, 32),
+                "a longer sequence": (1, probes.TOKENS, 32),
+                "many heads": (300, 7, 32),
+            },
         ),
     ),
 ]

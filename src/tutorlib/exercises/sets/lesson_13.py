@@ -40,6 +40,7 @@ TASKS = [
             OFFSET: _rows(draw, 2, 200, mean=1000),
             LARGE: tuple(1000 * x for x in _rows(draw, 2, 200)),
             "rows that do not vary": (torch.ones(2, 40), torch.ones(2, 40)),
+            "one column": _rows(draw, 3, 1),
             "rows that hardly vary": tuple(x / 1000 for x in _rows(draw, 2, 100)),
             "long rows": _rows(draw, ROWS, COLS),
         },

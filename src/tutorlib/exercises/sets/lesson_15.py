@@ -82,6 +82,10 @@ TASKS = [
                 lambda x, *both: [_rotary(x, *(t.chunk(2, 1)[0].repeat(1, 2) for t in both))],
             ),
         ],
-        probes=probes.of(probes.alike(3), {probes.LONG: (2201, 32)}, huge=(2**22 + 3, 64)),
+        probes=probes.of(
+            probes.alike(3),
+            {"just over a tile": (65, 16), probes.LONG: (2201, 32)},
+            huge=(2**22 + 3, 64),
+        ),
     ),
 ]

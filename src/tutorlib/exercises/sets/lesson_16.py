@@ -70,6 +70,9 @@ TASKS = [
         ],
         "16 queries by 16 keys",
         _CAUSAL.mistakes(),
-        probes=probes.sequences(probes.alike(3)),
+        clues=[_CAUSAL.unvisited],
+        probes=probes.of(
+            probes.alike(3), {"one job": (8, 64), "five jobs": (65, 16), probes.LONG: (521, 64)}
+        ),
     ),
 ]

@@ -2,10 +2,11 @@ from collections.abc import Iterator
 
 import torch
 
+from tutorlib.diagnosis.findings import Finding
 from tutorlib.exercises.budgets import at_most_atomics, at_most_passes, at_most_sectors
 from tutorlib.exercises.kernel_tasks import KernelTask
 from tutorlib.exercises.mistakes import FAR_DOWN, Mistake, padded
-from tutorlib.exercises.runs import Draw, Inputs
+from tutorlib.exercises.runs import Draw, Inputs, Run
 from tutorlib.exercises.sets import probes
 from tutorlib.exercises.sets.shapes import NEGATIVE, RAGGED, ROUND, far_down, far_out
 
@@ -57,6 +58,8 @@ def _argmax_cases(draw: Draw) -> dict[str, Inputs]:
         NEGATIVE: (draw(4, 300) - 300,),
         FAR_DOWN: (far_down(draw, 4, 300),),
         "rows with ties": (draw(8, 600).clamp(max=2.0),),
+        "long rows with many ties": (draw(4, 2100).clamp(max=0.5),),
+        "equal values": (torch.zeros(2, 1100),),
         "long rows": (draw(_ROWS, _COLS),),
     }
 
@@ -71,14 +74,15 @@ def _argmax_from_zero(x: torch.Tensor) -> Iterator[torch.Tensor]:
         yield torch.where(x.amax(1) > 0, x.argmax(1), start)
 
 
-def _argmax_in_other_orders(x: torch.Tensor) -> Iterator[torch.Tensor]:
-    """A halving tree that ignores ties prefers threads in the order of their reversed bits."""
-    columns = range(x.shape[1])
-    orders = [list(columns)]
-    orders += [sorted(columns, key=lambda c: f"{c % block:010b}"[::-1]) for block in _BLOCKS]
-    for order in map(torch.tensor, orders):
-        for tried in (order, order.flip(0)):
-            yield tried[x[:, tried].argmax(1)]
+def _later_tie(run: Run) -> Finding | None:
+    (x,), columns = run.wide, run.result.long()
+    if not torch.equal(x.gather(1, columns[:, None] % x.shape[1])[:, 0], x.amax(1)):
+        return None
+    seen = (
+        "The column holds the largest value, but is not the first that does. Where two values are "
+        "equal, keep the smaller column."
+    )
+    return Finding("ties go to a later column", seen)
 
 
 def _center_rows(x: torch.Tensor) -> torch.Tensor:
@@ -141,7 +145,9 @@ TASKS = [
         [at_most_atomics(_LENGTH // 200), at_most_sectors(_sectors(2 * _LENGTH))],
         mistakes=[Mistake(*_STOPS_EARLY, lambda x, y: [_dot(x[::2], y[::2])])],
         language="CUDA",
-        probes=probes.of(_factors, {"a long vector": (300_001,)}),
+        probes=probes.of(
+            _factors, {"a few": (3,), "just over a block": (1025,), "a long vector": (300_001,)}
+        ),
     ),
     KernelTask(
         "cuda_argmax",
@@ -156,12 +162,6 @@ TASKS = [
                 _argmax_from_zero,
             ),
             Mistake(
-                "ties go to a later column",
-                "The column holds the largest value, but is not the first that does. Where two "
-                "values are equal, keep the smaller column.",
-                _argmax_in_other_orders,
-            ),
-            Mistake(
                 "the thread, not the column",
                 "This is the thread that found the largest value. Keep the column that it was in.",
                 lambda x: (x.argmax(1) % block for block in _BLOCKS),
@@ -169,6 +169,7 @@ TASKS = [
             Mistake(*_STOPS_EARLY, lambda x: [2 * x[:, ::2].argmax(1)]),
         ],
         language="CUDA",
+        clues=[_later_tie],
         probes=probes.rows(_with_a_late_peak, most=probes.VOCABULARY),
     ),
     KernelTask(

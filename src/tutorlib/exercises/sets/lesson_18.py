@@ -36,7 +36,10 @@ def _label_cases(draw: Draw) -> dict[str, Inputs]:
 
 
 def _label_probes(draw: Draw) -> dict[str, Inputs]:
-    return {"very many in one class": (_labels(draw, 2 * probes.MANY).clamp(max=3),)}
+    return {
+        "very many in one class": (torch.full((2 * probes.MANY,), 7, dtype=torch.int32),),
+        "one label": (_labels(draw, 1, gaps=False),),
+    }
 
 
 def _running_max(x: torch.Tensor) -> torch.Tensor:
@@ -72,6 +75,7 @@ def _compact_cases(draw: Draw) -> dict[str, Inputs]:
         ROUND: (draw(2048),),
         RAGGED: (draw(77),),
         "all positive": (draw(1100).abs() + 1,),
+        "none positive": (-draw(100).abs(),),
         "many zeros": (draw(300).clamp(min=0),),
         _BLOCKS: (draw(9001),),
     }
@@ -157,7 +161,10 @@ TASKS = [
             ),
         ],
         language="CUDA",
-        probes=probes.of(probes.alike(1), {"a long vector": (probes.MANY,)}),
+        probes=probes.of(
+            probes.alike(1),
+            {"one value": (1,), "just over a block": (1025,), "a long vector": (probes.MANY,)},
+        ),
     ),
     KernelTask(
         "cuda_filter",
@@ -178,6 +185,6 @@ TASKS = [
             ),
         ],
         language="CUDA",
-        probes=probes.vectors(lambda draw, n: (draw(n), draw(_TAPS))),
+        probes=probes.vectors(lambda draw, n: (draw(n + _TAPS - 1), draw(_TAPS))),
     ),
 ]

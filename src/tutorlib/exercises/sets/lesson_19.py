@@ -14,7 +14,13 @@ _FLOATS = 8  # in a sector
 # The rows of the last case are whole sectors, and it nearly fills tiles of any size up to 128.
 _M, _N, _K = 123, 120, 56
 _SIZES = {ROUND: (64, 128, 32), RAGGED: (37, 21, 50), "one row": (1, 19, 5), SEVERAL: (_M, _N, _K)}
-_THIN = {"a long sum": (9, 13, 301), "many rows": (9001, 5, 5), "many columns": (5, 9001, 5)}
+_THIN = {
+    "one element": (1, 1, 1),
+    "just over a tile": (65, 66, 17),
+    "a long sum": (9, 13, 301),
+    "many rows": (9001, 5, 5),
+    "many columns": (5, 9001, 5),
+}
 _STEPS = 128 * 128 * 64 // WARP  # multiply-adds by a whole warp, with the last tiles filled up
 _STORED = _M * _N // _FLOATS
 _BATCHES = {ROUND: (2, 16, 64, 32), RAGGED: (3, 11, 21, 13), SEVERAL: (3, 35, 56, 40)}
@@ -79,7 +85,14 @@ TASKS = [
             ),
         ],
         language="CUDA",
-        probes=probes.of(_batch, {"a long sum": (1, 3, 5, 1100), "a large batch": (3001, 2, 3, 5)}),
+        probes=probes.of(
+            _batch,
+            {
+                "one element": (1, 1, 1, 1),
+                "a long sum": (1, 3, 5, 1100),
+                "a large batch": (3001, 2, 3, 5),
+            },
+        ),
     ),
     KernelTask(
         "cuda_linear",

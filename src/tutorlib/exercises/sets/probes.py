@@ -26,25 +26,35 @@ def alike(count: int) -> Callable[..., Inputs]:
     return lambda draw, *shape: draw.several(count, *shape)
 
 
+def _edges(shapes: list[Shape]) -> dict[str, Shape]:
+    """Sizes at which a tile is just full, or just begun, or a launcher may change its plan."""
+    return {f"awkward sizes, {number}": shape for number, shape in enumerate(shapes, 1)}
+
+
 def vectors(make: Callable[..., Inputs]) -> Cases:
-    return of(make, {"a long vector": (MANY,)}, huge=(2**29 + 3,))
+    edges = _edges([(n,) for n in (2, 6, 128, 255, 513, 1024, 1025, 4098, 12_288)])
+    return of(make, edges | {"a long vector": (MANY,)}, huge=(2**29 + 3,))
 
 
 def rows(make: Callable[..., Inputs], *, longest: int = VOCABULARY, most: int = MANY) -> Cases:
-    return of(make, {"very long rows": (2, longest), "very many rows": (most, 3)})
+    edges = _edges([(1, 2), (33, 16), (3, 33), (9, 256), (2, 257), (2, 1025), (3, 1536)])
+    return of(make, edges | {"very long rows": (2, longest), "very many rows": (most, 3)})
 
 
 def matrices(make: Callable[..., Inputs]) -> Cases:
-    shapes = {"a wide matrix": (5, 40_001), "a tall matrix": (40_001, 5)}
-    return of(make, shapes, huge=(12_001, 9_001))
+    edges = _edges([(1, 1), (2, 3), (33, 33), (65, 16), (31, 257), (600, 300)])
+    thin = {"a wide matrix": (5, 40_001), "a tall matrix": (40_001, 5)}
+    return of(make, edges | thin, huge=(12_001, 9_001))
 
 
 def products(make: Callable[..., Inputs]) -> Cases:
     """`make` takes M, N and K."""
-    shapes = {"a long sum": (9, 13, 4201), "many rows": (9001, 13, 5), "many columns": (9, 9001, 5)}
-    return of(make, shapes, huge=(12_001, 9_001, 24))
+    edges = _edges([(17, 65, 16), (33, 33, 33), (3, 5, 257), (600, 200, 5)])
+    thin = {"a long sum": (9, 13, 4201), "many rows": (4201, 13, 9), "many columns": (9, 4201, 9)}
+    return of(make, edges | thin, huge=(12_001, 9_001, 24))
 
 
 def sequences(make: Callable[..., Inputs]) -> Cases:
     """`make` takes n and d."""
-    return of(make, {LONG: (TOKENS, 64)})
+    edges = _edges([(2, 16), (8, 64), (17, 32), (65, 16), (96, 64), (129, 32)])
+    return of(make, edges | {LONG: (TOKENS, 64)})

@@ -67,6 +67,8 @@ def arithmetic(work: Work) -> Iterator[None]:
             if result.data.dtype.kind != "f":
                 if (args[-1] is np.add or args[-1] is np.multiply) and _is_short_integer(result):
                     note_wrapping(result, args[-1](args[0].data.astype(np.int64), args[1].data))
+                elif args[-1] is np.fmod and (result.data < 0).any():
+                    work.suspect(Suspect.NEGATIVE_REMAINDER)
                 return result
             work.other_flops += flops * result.data.size
             foreign = next(filter(_is_foreign, args), None)
@@ -109,8 +111,12 @@ def arithmetic(work: Work) -> Iterator[None]:
         wide = tuple(t.to(tl.float32) if _is_foreign(t.handle) else t for t in tiles)
         return tuple(r.to(t.dtype) for r, t in zip(reduce(operation, wide), tiles, strict=True))
 
+    def note_float_error(what: str, flag: int) -> None:
+        work.suspect(Suspect.OVERFLOWED if what == "overflow" else Suspect.MADE_NAN)
+
     costs = {"binary_op": 1, "unary_op": 1, "ternary_op": 0, "create_fma": 2}
     with (
+        np.errstate(over="call", invalid="call", call=note_float_error),
         patched(builder, **{method: elementwise(method, flops) for method, flops in costs.items()}),
         patched(builder, cast_impl=cast_any, create_fp_to_fp=convert_any, create_dot=counted_dot),
         patched(builder, get_bf16=lambda value: _rounded(np.array([value]), tl.bfloat16)),

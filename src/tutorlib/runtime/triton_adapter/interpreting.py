@@ -41,7 +41,7 @@ def interpret(
             checked(memory, work, len(launch.grid), log),
             undefined(work),
             arithmetic(work),
-            by_trees(),
+            by_trees(work),
         ):
             values = dict(launch.arguments)
             for param in launch.kernel.params:

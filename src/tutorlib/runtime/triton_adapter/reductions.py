@@ -5,12 +5,14 @@ That is the order on a GPU, where Triton's interpreter goes from left to right, 
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 from triton.runtime import interpreter
 
 from tutorlib.runtime.errors import KernelRuleError
+from tutorlib.runtime.launches import Suspect, Work
 from tutorlib.runtime.triton_adapter.internals import patched
 
 Arrays = list[np.ndarray]
@@ -27,10 +29,20 @@ def _combined(operation: Any, tiles: Any, left: Arrays, right: Arrays) -> Arrays
     return [np.broadcast_to(as_tile(x).handle.data, left[0].shape) for x in results]
 
 
-def _reduced(operation: Any, tiles: Any) -> list[Any]:
+def _depends_on_order(operation: Any, tiles: Any, arrays: Arrays) -> bool:
+    """Whether four of the lanes come to something else from right to left than in a tree."""
+    a, b, c, d = ([x[lane : lane + 1] for x in arrays] for lane in range(4))
+    join = partial(_combined, operation, tiles)
+    pairs = zip(join(join(a, b), join(c, d)), join(join(join(d, c), b), a), strict=True)
+    return not all(np.allclose(x, y, rtol=1e-2, atol=1e-4, equal_nan=True) for x, y in pairs)
+
+
+def _reduced(work: Work, operation: Any, tiles: Any) -> list[Any]:
     axis, arrays = operation.axis, [tile.handle.data for tile in tiles]
     axes = tuple(range(arrays[0].ndim)) if axis is None else (axis,)
     arrays = [x.ravel() if axis is None else np.moveaxis(x, axis, 0) for x in arrays]
+    if not work.finished and len(arrays[0]) >= 4 and _depends_on_order(operation, tiles, arrays):
+        work.suspect(Suspect.ORDER_MATTERS)
     while half := len(arrays[0]) // 2:
         arrays = _combined(operation, tiles, [x[:half] for x in arrays], [x[half:] for x in arrays])
     arrays = [np.expand_dims(x[0], axes) if operation.keep_dims else x[0] for x in arrays]
@@ -58,10 +70,10 @@ def _or_else(on_tiles: Callable[..., Any], on_lanes: Callable[..., Any]) -> Call
 
 
 @contextmanager
-def by_trees() -> Iterator[None]:
+def by_trees(work: Work) -> Iterator[None]:
     reduce, scan = interpreter.ReduceOps, interpreter.ScanOps
     with (
-        patched(reduce, generic_reduce=_or_else(_reduced, reduce.generic_reduce)),
+        patched(reduce, generic_reduce=_or_else(partial(_reduced, work), reduce.generic_reduce)),
         patched(scan, generic_scan=_or_else(_scanned, scan.generic_scan)),
     ):
         yield
