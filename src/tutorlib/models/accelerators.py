@@ -3,11 +3,24 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Annotated, Any
 
+from tutorlib.models.arguments import AMOUNT, Amount, Number, PositiveCount, checked
 from tutorlib.models.units import KIB, require_at_least
 
 PRECISIONS = "fp32", "tf32", "fp16"
 ByPrecision = float | Mapping[str, float]
+_RATE = Number(1, or_infinite=True)
+_Limit = Annotated[float, Number(or_infinite=True)]
+
+
+def _by_precision(rule: Number, name: str, given: Any) -> Any:
+    if not isinstance(given, Mapping):
+        return rule(name, given)
+    if not {"fp32"} <= set(given) <= {*PRECISIONS, "bf16"}:
+        raise ValueError(f"{name} needs fp32, and may have tf32, fp16 and bf16: {[*given]}")
+    return {precision: rule(name, number) for precision, number in given.items()}
 
 
 @dataclass(frozen=True)
@@ -19,6 +32,7 @@ class Efficiency:
     of_peak: float = 1.0
 
 
+@checked
 @dataclass(frozen=True, kw_only=True)
 class Hardware:
     """`peak` is in FLOP/s. It and `joules_per_flop` are one number, or one for each precision.
@@ -29,35 +43,26 @@ class Hardware:
     """
 
     name: str
-    peak: ByPrecision
-    bandwidth: float
-    idle_watts: float
-    joules_per_byte: float
-    joules_per_flop: ByPrecision
-    most_watts: float = math.inf
-    launch_s: float = 0.0
-    units: int = 1
-    on_chip: float = math.inf
+    peak: Annotated[ByPrecision, partial(_by_precision, _RATE)]
+    bandwidth: Annotated[float, _RATE]
+    idle_watts: Amount
+    joules_per_byte: Amount
+    joules_per_flop: Annotated[ByPrecision, partial(_by_precision, AMOUNT)]
+    most_watts: _Limit = math.inf
+    launch_s: Amount = 0.0
+    units: PositiveCount = 1
+    on_chip: _Limit = math.inf
     efficiency: Mapping[str, Efficiency] = field(default_factory=dict, repr=False)
     source: str = "modelled"
 
     def __post_init__(self) -> None:
-        for name in ("peak", "joules_per_flop"):
-            given = getattr(self, name)
-            if isinstance(given, Mapping) and not {"fp32"} <= set(given) <= {*PRECISIONS, "bf16"}:
-                raise ValueError(f"{name} needs fp32, and may have tf32, fp16 and bf16: {[*given]}")
-        for precision in (*PRECISIONS, "bf16"):
-            require_at_least(1, peak=self.rate(precision))
-            require_at_least(0, joules_per_flop=self.flop_energy(precision))
-        require_at_least(1, bandwidth=self.bandwidth, units=self.units)
-        require_at_least(0, idle_watts=self.idle_watts, joules_per_byte=self.joules_per_byte)
         require_at_least(self.idle_watts, most_watts=self.most_watts)
-        require_at_least(0, launch_s=self.launch_s, on_chip=self.on_chip)
 
     def idling_at(self, watts: float) -> "Hardware":
         """With an idle power that was measured. NaN, where it could not be, changes nothing."""
-        if math.isnan(watts):
+        if watts != watts:
             return self
+        watts = AMOUNT("watts", watts)
         source = f"{self.source}; idle at {watts:.0f} W, as measured"
         return replace(self, idle_watts=min(float(watts), self.most_watts), source=source)
 

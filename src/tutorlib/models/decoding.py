@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 
 from tutorlib.models import gpus
+from tutorlib.models.arguments import Amount, Count, PositiveCount, checked
 from tutorlib.models.roofline import roofline
-from tutorlib.models.units import require_at_least
 
 _ITEMSIZE = 2
 
 
+@checked
 @dataclass(frozen=True)
 class Decoder:
     """`hidden` is the width of the gated feed-forward layer. The norms' weights are left out.
@@ -16,18 +17,15 @@ class Decoder:
     With `tied`, the embedding and the output layer are one matrix.
     """
 
-    layers: int
-    width: int
-    heads: int
-    kv_heads: int
-    hidden: int
-    vocabulary: int
+    layers: PositiveCount
+    width: PositiveCount
+    heads: PositiveCount
+    kv_heads: PositiveCount
+    hidden: PositiveCount
+    vocabulary: Count
     tied: bool = False
 
     def __post_init__(self) -> None:
-        require_at_least(1, layers=self.layers, width=self.width, hidden=self.hidden)
-        require_at_least(1, heads=self.heads, kv_heads=self.kv_heads)
-        require_at_least(0, vocabulary=self.vocabulary)
         if self.width % self.heads or self.heads % self.kv_heads:
             raise ValueError(f"heads must divide width, and kv_heads must divide heads: {self}")
 
@@ -59,15 +57,16 @@ DECODERS = {  # docs/sources.md credits the sizes
 }
 
 
+@checked
 @dataclass(frozen=True)
 class DecodeStep:
     """One new token for each of `batch` sequences. `weights` and `cache` are bytes held."""
 
-    batch: int
-    weights: int
-    cache: int
-    matmul_seconds: float
-    attention_seconds: float
+    batch: PositiveCount
+    weights: Count
+    cache: Count
+    matmul_seconds: Amount
+    attention_seconds: Amount
     compute_bound: bool  # of the matmuls with the weights
     fits: bool
 
@@ -80,16 +79,15 @@ class DecodeStep:
         return self.batch / self.seconds
 
 
+@checked
 def decode_step(
-    model: "str | Decoder", gpu: "str | gpus.GPU", *, batch: int, context: int
+    model: "str | Decoder", gpu: "str | gpus.GPU", *, batch: PositiveCount, context: Count
 ) -> DecodeStep:
     """The weights are read once for the whole batch, and each sequence reads its own cache."""
     if not isinstance(model, Decoder):
         if model not in DECODERS:
             raise ValueError(f"model must be a Decoder or one of {', '.join(DECODERS)}: {model!r}")
         model = DECODERS[model]
-    require_at_least(1, batch=batch)
-    require_at_least(0, context=context)
     roof, cache = roofline(gpu), batch * context * model.cache_per_token
     weights, flops = _ITEMSIZE * model.parameters, 2 * batch * model.multiplied
     return DecodeStep(

@@ -2,7 +2,9 @@
 
 import re
 from dataclasses import dataclass
+from typing import Annotated, Any
 
+from tutorlib.models.arguments import AMOUNT, COUNT, Amount, Count, PositiveCount, checked
 from tutorlib.models.units import GIB, KIB, MIB, power_of_two_at_least, power_of_two_at_most
 
 WARP = 32
@@ -11,22 +13,33 @@ MAX_REGISTERS_PER_THREAD = 255
 TENSOR_COLUMNS = 512  # of an SM's tensor memory, where it has one
 
 
+def _capability(name: str, given: Any) -> tuple[int, ...]:
+    if not isinstance(given, tuple | list) or len(given) != 2:
+        raise TypeError(f"{name} must be two whole numbers, such as (9, 0); got {given!r:.60}")
+    return tuple(COUNT(name, part) for part in given)
+
+
+def _amount_or_none(name: str, given: Any) -> Any:
+    return None if given is None else AMOUNT(name, given)
+
+
+@checked
 @dataclass(frozen=True)
 class GPU:
     """One card. Sizes are in bytes, `bandwidth` in bytes a second, and peaks in dense FLOP/s."""
 
     name: str
-    capability: tuple[int, int]
-    sms: int
-    memory: int
-    l2: int
-    shared_per_sm: int
-    shared_per_block: int
-    threads_per_sm: int
-    bandwidth: float
-    fp32: float
-    tf32: float | None
-    fp16: float
+    capability: Annotated[tuple[int, int], _capability]
+    sms: PositiveCount
+    memory: Count
+    l2: Count
+    shared_per_sm: Count
+    shared_per_block: Count
+    threads_per_sm: PositiveCount
+    bandwidth: Amount
+    fp32: Amount
+    tf32: Annotated[float | None, _amount_or_none]
+    fp16: Amount
     peaks_from: str = "data sheet"
 
     @property

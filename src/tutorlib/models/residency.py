@@ -3,23 +3,31 @@
 from dataclasses import dataclass, field
 
 from tutorlib.models import gpus
+from tutorlib.models.arguments import Amount, Count, checked
 from tutorlib.models.gpus import MAX_REGISTERS_PER_THREAD, REGISTERS_PER_SM, WARP
 from tutorlib.models.units import KIB, round_up
 
 
+@checked
 @dataclass(frozen=True)
 class Occupancy:
     """Resident `blocks` and `warps` an SM, the `fraction` of warp slots in use, and the limit."""
 
-    blocks: int
-    warps: int
-    fraction: float
+    blocks: Count
+    warps: Count
+    fraction: Amount
     limited_by: str
     tied_with: tuple[str, ...] = field(default=(), compare=False)  # limits that are just as low
 
 
+@checked
 def occupancy(
-    gpu: "str | gpus.GPU", *, warps: int, registers: int, shared: int = 0, tensor_columns: int = 0
+    gpu: "str | gpus.GPU",
+    *,
+    warps: Count,
+    registers: Count,
+    shared: Count = 0,
+    tensor_columns: Count = 0,
 ) -> Occupancy:
     """Occupancy for blocks of `warps` warps, `registers` a thread and `shared` bytes a block.
 
@@ -30,8 +38,6 @@ def occupancy(
         raise ValueError(f"A block has 1 to 32 warps, got warps={warps}.")
     if not 1 <= registers <= MAX_REGISTERS_PER_THREAD:
         raise ValueError(f"A thread has 1 to 255 registers, got registers={registers}.")
-    if shared < 0:
-        raise ValueError(f"shared is a number of bytes, got {shared}.")
 
     # Registers are handed out eight a thread at a time, from four separate quarters of the SM.
     warps_by_registers = 4 * (REGISTERS_PER_SM // 4 // (round_up(registers, 8) * WARP))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tutorlib.models.units import require_at_least
+from tutorlib.models.arguments import Amount, PositiveCount, checked
 
 QUERIES, KEYS = 64, 128  # of one step
 _FLOPS_A_CYCLE = 4096  # the four tensor cores of an SM, in 16 bits
@@ -43,16 +43,17 @@ def _turns(steps: int, overlap: bool, loads: float) -> list[list[str]]:
     return [["start"], ["QK"], *[["softmax"], ["PV", "QK"]] * (steps - 1), ["softmax"], ["PV"]]
 
 
+@checked
 def timeline(
-    softmax: float,
+    softmax: Amount,
     *,
-    loads: float = 0,
-    head_dim: int = 128,
-    groups: int = 1,
+    loads: Amount = 0,
+    head_dim: PositiveCount = 128,
+    groups: PositiveCount = 1,
     overlap: bool = False,
-    steps: int = 400,
-    jobs: int = 1,
-    start: float = 0,
+    steps: PositiveCount = 400,
+    jobs: PositiveCount = 1,
+    start: Amount = 0,
 ) -> Timeline:
     """Groups of four warps share the tensor cores, each in steps of 64 queries by 128 keys.
 
@@ -60,8 +61,6 @@ def timeline(
     `overlap` a group starts both matmuls, and does its softmax when the first has ended. Each of
     the `jobs` begins with `start` idle cycles, once the job before it is over.
     """
-    require_at_least(0, softmax=softmax, loads=loads, start=start)
-    require_at_least(1, head_dim=head_dim, groups=groups, steps=steps, jobs=jobs)
     matmul = 2 * QUERIES * KEYS * head_dim / _FLOPS_A_CYCLE
     cycles = {"start": start, "load": loads, "QK": matmul, "softmax": softmax, "PV": matmul}
     spans: list[Span] = []

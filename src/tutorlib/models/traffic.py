@@ -2,58 +2,68 @@
 
 from dataclasses import dataclass
 
-from tutorlib.models.units import ceil_div, require_at_least, round_up
+from tutorlib.models.arguments import Count, PositiveCount, checked
+from tutorlib.models.units import ceil_div, round_up
 
 
+@checked
 @dataclass(frozen=True)
 class Traffic:
-    loaded: int
-    stored: int
+    loaded: Count
+    stored: Count
 
     @property
     def total(self) -> int:
         return self.loaded + self.stored
 
 
+@checked
 def softmax_traffic(
-    rows: int, cols: int, *, itemsize: int = 2, reads: int = 1, causal: bool = False
+    rows: Count,
+    cols: Count,
+    *,
+    itemsize: PositiveCount = 2,
+    reads: PositiveCount = 1,
+    causal: bool = False,
 ) -> Traffic:
     """Softmax of one matrix that sweeps each row `reads` times and writes it once.
 
     With `causal`, a row is read up to its last visible column, rounded up to 16 elements.
     """
-    require_at_least(0, rows=rows, cols=cols)
-    require_at_least(1, itemsize=itemsize, reads=reads)
     read = rows * cols
     if causal:
         read = sum(min(cols, round_up(max(i + 1 + cols - rows, 0), 16)) for i in range(rows))
     return Traffic(reads * read * itemsize, rows * cols * itemsize)
 
 
+@checked
 def matmul_traffic(
-    m: int, n: int, k: int, *, block_m: int, block_n: int, itemsize: int = 2
+    m: Count,
+    n: Count,
+    k: Count,
+    *,
+    block_m: PositiveCount,
+    block_n: PositiveCount,
+    itemsize: PositiveCount = 2,
 ) -> Traffic:
     """(m, k) @ (k, n) in tiles: A is read once for each column of tiles, B once for each row."""
-    require_at_least(0, m=m, n=n, k=k)
-    require_at_least(1, block_m=block_m, block_n=block_n, itemsize=itemsize)
     read = m * k * ceil_div(n, block_n) + k * n * ceil_div(m, block_m)
     return Traffic(read * itemsize, m * n * itemsize)
 
 
+@checked
 def attention_traffic(
-    queries: int,
-    keys: int,
-    head_dim: int,
+    queries: Count,
+    keys: Count,
+    head_dim: Count,
     *,
-    block_m: int,
-    block_n: int,
+    block_m: PositiveCount,
+    block_n: PositiveCount,
     causal: bool = False,
-    heads: int = 1,
-    itemsize: int = 2,
+    heads: Count = 1,
+    itemsize: PositiveCount = 2,
 ) -> Traffic:
     """Tiled attention: Q and the output move once, and each query tile reads the keys it sees."""
-    require_at_least(0, queries=queries, keys=keys, head_dim=head_dim, heads=heads)
-    require_at_least(1, block_m=block_m, block_n=block_n, itemsize=itemsize)
     key_rows = 0
     for start in range(0, queries, block_m):
         visible = min(start + block_m, queries) + keys - queries if causal else keys
@@ -62,16 +72,21 @@ def attention_traffic(
     return Traffic((queries + 2 * key_rows) * row, queries * row)
 
 
+@checked
 def attention_backward_traffic(
-    n: int, head_dim: int, *, block: int, atomics: bool, heads: int = 1, itemsize: int = 2
+    n: Count,
+    head_dim: Count,
+    *,
+    block: PositiveCount,
+    atomics: bool,
+    heads: Count = 1,
+    itemsize: PositiveCount = 2,
 ) -> Traffic:
     """Unmasked attention's gradients in square tiles, given two fp32 numbers for each query.
 
     Each key tile reads all queries. It adds to an fp32 dQ with `atomics`, each a load and a store;
     or else a second pass, by query tiles, reads all keys.
     """
-    require_at_least(0, n=n, head_dim=head_dim, heads=heads)
-    require_at_least(1, block=block, itemsize=itemsize)
     tiles, tensor = ceil_div(n, block), heads * n * head_dim * itemsize
     of_keys, of_queries = 2 * tensor, 2 * tensor + 2 * 4 * heads * n
     loaded, stored = of_keys + tiles * of_queries, of_keys

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from tutorlib.models.units import require_at_least
+from tutorlib.models.arguments import Count, PositiveCount, checked
 
 
+@checked
 @dataclass(frozen=True, kw_only=True)
 class Transformer:
     """`depth` blocks with feed-forward layers of 4 × `width`, on one batch.
@@ -12,17 +13,12 @@ class Transformer:
     An embedding of `vocabulary` rows counts among the weights. There is no output layer.
     """
 
-    width: int
-    heads: int
-    depth: int
-    length: int
-    batch: int
-    vocabulary: int = 0
-
-    def __post_init__(self) -> None:
-        require_at_least(1, width=self.width, heads=self.heads, depth=self.depth)
-        require_at_least(1, length=self.length, batch=self.batch)
-        require_at_least(0, vocabulary=self.vocabulary)
+    width: PositiveCount
+    heads: PositiveCount
+    depth: PositiveCount
+    length: PositiveCount
+    batch: PositiveCount
+    vocabulary: Count = 0
 
     @property
     def parameters(self) -> int:

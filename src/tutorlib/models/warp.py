@@ -1,9 +1,9 @@
 """What one load by one warp costs: sectors in global memory, wavefronts in shared memory."""
 
-import operator
 from collections import Counter
 from collections.abc import Iterable
 
+from tutorlib.models.arguments import Count, checked, plain
 from tutorlib.models.gpus import WARP
 
 SECTOR = 32
@@ -18,10 +18,9 @@ Addresses = Iterable[int | None]  # None for a lane that takes no part
 def _lanes(addresses: Addresses, width: int) -> dict[int, int]:
     if width not in (1, 2, 4, 8, 16):
         raise ValueError(f"width must be 1, 2, 4, 8 or 16 bytes, got {width!r}")
-    try:
-        lanes = [None if address is None else operator.index(address) for address in addresses]
-    except TypeError:
-        raise TypeError("addresses must be whole numbers of bytes, one for each lane") from None
+    lanes = list(map(plain, addresses)) if isinstance(addresses, Iterable) else None
+    if lanes is None or not all(address is None or type(address) is int for address in lanes):
+        raise TypeError("addresses must be whole numbers of bytes, one for each lane")
     if len(lanes) > WARP:
         raise ValueError(f"A warp has {WARP} lanes, but addresses has {len(lanes)} entries.")
     active = {lane: address for lane, address in enumerate(lanes) if address is not None}
@@ -34,12 +33,14 @@ def _lanes(addresses: Addresses, width: int) -> dict[int, int]:
     return active
 
 
-def sectors(addresses: Addresses, width: int = 4) -> int:
+@checked
+def sectors(addresses: Addresses, width: Count = 4) -> int:
     """The 32-byte sectors touched when each lane loads `width` bytes from its byte address."""
     return len({address // SECTOR for address in _lanes(addresses, width).values()})
 
 
-def lane_passes(addresses: Addresses, width: int = 4) -> list[int]:
+@checked
+def lane_passes(addresses: Addresses, width: Count = 4) -> list[int]:
     """For each lane that takes part, the pass (from 0) in which shared memory serves it.
 
     A pass delivers 128 bytes, so wide loads are served in groups of lanes, one after another.
@@ -64,6 +65,7 @@ def lane_passes(addresses: Addresses, width: int = 4) -> list[int]:
     return passes
 
 
-def wavefronts(addresses: Addresses, width: int = 4) -> int:
+@checked
+def wavefronts(addresses: Addresses, width: Count = 4) -> int:
     """The passes that shared memory needs when each lane loads `width` bytes from its address."""
     return max(lane_passes(addresses, width), default=-1) + 1
