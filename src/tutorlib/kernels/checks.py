@@ -6,8 +6,10 @@ the compiled code calls makes the checks again.
 
 import math
 import numbers
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 import triton
@@ -15,9 +17,33 @@ from torch.autograd import forward_ad
 
 from tutorlib.runtime.errors import KernelRuleError, too_large
 from tutorlib.runtime.routing import target_for
+from tutorlib.runtime.storage import require_memory
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32)
 MAX_HEAD_DIM = 256
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+def with_signs_resolved(launcher: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """`launcher`, given a copy of any tensor that is only marked as negated, like `z.conj().imag`.
+
+    A kernel reads memory, and the mark is not there.
+    """
+
+    def resolved(x: Any) -> Any:
+        return x.resolve_neg() if isinstance(x, torch.Tensor) else x
+
+    @wraps(launcher)
+    def launch(*args: _Arguments.args, **named: _Arguments.kwargs) -> _Result:
+        if not torch.compiler.is_compiling():
+            for x in (*args, *named.values()):
+                if isinstance(x, torch.Tensor) and x.is_neg():
+                    return launch(*map(resolved, args), **{k: resolved(named[k]) for k in named})
+        return launcher(*args, **named)
+
+    return launch
 
 
 def tensors(ndim: int | None = None, **named: torch.Tensor) -> None:
@@ -41,6 +67,8 @@ def tensors(ndim: int | None = None, **named: torch.Tensor) -> None:
             raise ValueError(f"{name} must have {ndim} dimensions, got shape {tuple(x.shape)}")
         if not compiling and forward_ad.unpack_dual(x).tangent is not None:
             raise NotImplementedError(f"{name} has a tangent, and no kernel has a forward mode.")
+    if not compiling:
+        _in_memory(named)
     if first.dtype == torch.bfloat16 and not compiling:
         major, minor = target_for(first).capability
         if major < 8:
@@ -48,6 +76,15 @@ def tensors(ndim: int | None = None, **named: torch.Tensor) -> None:
                 f"{first_name} is bfloat16, which needs compute capability 8.0, and this GPU has "
                 f"{major}.{minor}. Use float16."
             )
+
+
+def _in_memory(named: dict[str, torch.Tensor]) -> None:
+    """A call that wants gradients goes to an operator, for which PyTorch unwraps its tensors."""
+    for x in named.values():
+        if x.requires_grad and torch.is_grad_enabled():
+            return
+    for name, x in named.items():
+        require_memory(name, x)
 
 
 def no_gradients(**named: torch.Tensor) -> None:

@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+from tutorlib.kernels import checks
+
 
 def _like_first(first: torch.Tensor, *_: Any) -> torch.Tensor:
     return first.new_empty(first.shape)
@@ -22,6 +24,9 @@ def registered(name: str, shapes: Callable[..., Any] = _like_first) -> Callable[
 
     def register(launcher: Callable[..., Any]) -> Any:
         operator = torch.library.custom_op(f"tutorlib::{name}", launcher, mutates_args=())
+        # PyTorch would resolve a lazy negation by a copy, and Inductor's copy drops the sign.
+        torch.library.impl(f"tutorlib::{name}", "Negative", torch.library.fallthrough_kernel)
+        operator.register_kernel(None, checks.with_signs_resolved(launcher))
         operator.register_fake(shapes)
         operator.register_autograd(_refuse)  # until a formula of its own replaces it
         return operator

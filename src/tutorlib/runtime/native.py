@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from tutorlib.runtime.storage import require_memory
+
 _SCALARS: dict[str, Any] = {
     "bool": ctypes.c_bool,
     "char": ctypes.c_int8,
@@ -77,6 +79,13 @@ class NativeFunction:
                     raise TypeError(f"{name} must be a tensor, but got {value!r:.60}.")
                 if value.dtype != _POINTEES.get(kind, value.dtype):
                     raise TypeError(f"{name} is a {kind}*, but the tensor is {value.dtype}.")
+                require_memory(name, value)
+                if value.is_neg() or value.is_conj():  # a copy would not receive what is written
+                    how = "neg" if value.is_neg() else "conj"
+                    raise ValueError(
+                        f"{name} is marked as having other signs than its memory has, and "
+                        f"{self.__name__} would not see the mark. Pass {name}.resolve_{how}()."
+                    )
                 converted[name] = value
                 continue
             whole = kind not in ("float", "double")
