@@ -57,11 +57,11 @@ def tensors(ndim: int | None = None, **named: torch.Tensor) -> None:
             raise TypeError(f"{name} must be a dense tensor, not a sparse or nested one")
         if x.dtype not in FLOATS:
             raise TypeError(f"{name} must be float16, bfloat16 or float32, got {x.dtype}")
-        if x.dtype != first.dtype:
+        if x is not first and x.dtype != first.dtype:
             raise TypeError(f"{name} is {x.dtype} but {first_name} is {first.dtype}")
-        if x.device != first.device:
+        if x is not first and x.device != first.device:
             raise ValueError(f"{name} is on {x.device} but {first_name} is on {first.device}")
-        if x.device.type not in ("cpu", "cuda", "meta"):
+        if not (x.is_cuda or x.is_cpu or x.is_meta):
             raise ValueError(f"{name} is on {x.device}; use an NVIDIA GPU or the CPU")
         if ndim is not None and x.ndim != ndim:
             raise ValueError(f"{name} must have {ndim} dimensions, got shape {tuple(x.shape)}")
