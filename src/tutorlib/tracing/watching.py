@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from tutorlib.runtime.guard import FAILURES, Refused, Spent, TimeUp, time_limit
 from tutorlib.runtime.launches import Launch, Work
 from tutorlib.runtime.routing import INTERPRETER, interpret, taking_launches
+from tutorlib.tracing.operators import Operator
 from tutorlib.tracing.tracer import Trace
 
 STALL = 1.5  # seconds with nothing finished, after which late code is taken never to end
@@ -31,7 +32,8 @@ class Watched:
     """The `trace` as far as it got, what stopped it, and the `operators` that PyTorch computed.
 
     It was charged `seconds`, of which `stalled` since the start of its last program. `cut_short`
-    means that time ran out although it was within its steps, and still taking them.
+    means that time ran out although it was within its steps, and still taking them. `calls` has
+    what each operator moved, and `in_backward` the numbers of the launches that autograd made.
     """
 
     trace: Trace
@@ -40,6 +42,8 @@ class Watched:
     seconds: float
     stalled: float
     cut_short: bool
+    calls: list[Operator]
+    in_backward: set[int]
 
     @property
     def is_stuck(self) -> bool:
@@ -52,6 +56,8 @@ class _Operators(TorchDispatchMode):
         super().__init__()
         self.strict, self.paused = strict, False
         self.computed: list[str] = []
+        self.calls: list[Operator] = []
+        self.launched = 0
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -69,8 +75,12 @@ class _Operators(TorchDispatchMode):
             if name in ("clone", "_to_copy", "copy_"):
                 message += " A copy, as by .contiguous() or .to(), is a trip to memory too."
             raise Refused(message)
-        self.computed.append(name.strip("_"))
-        return op(*args, **kwargs)
+        before = self.launched
+        result = op(*args, **kwargs)
+        if self.launched == before:  # or it is a custom operator, whose kernels are traced
+            self.computed.append(name.strip("_"))
+            self.calls.append(Operator.of(name.strip("_"), args, result))
+        return result
 
 
 def _allocate(op: Any, args: Any, kwargs: Any) -> torch.Tensor:
@@ -106,6 +116,7 @@ def watch(
     spent = Spent()
     started = seen_at = 0.0  # of the last program, and of the last step
     seen = 0
+    in_backward: set[int] = set()
 
     def programs(launch: Launch) -> Iterator[int]:
         nonlocal started
@@ -114,7 +125,10 @@ def watch(
             yield number
 
     def run(launch: Launch) -> None:
+        if torch._C._current_autograd_node():
+            in_backward.add(len(launches))
         launches.append((launch, Work()))
+        operators.launched += 1
         operators.paused = True  # the interpreter uses PyTorch itself
         try:
             chosen = None if launch.is_cuda else programs(launch)
@@ -146,4 +160,6 @@ def watch(
         seconds=spent.seconds,
         stalled=spent.seconds - started,
         cut_short=isinstance(error, TimeUp) and progressing(),
+        calls=operators.calls,
+        in_backward=in_backward,
     )
