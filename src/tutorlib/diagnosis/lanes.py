@@ -1,19 +1,18 @@
 """What a CUDA kernel's warps waste, and on which line: sectors, passes, idle lanes and atomics."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from tutorlib.diagnosis import waste
 from tutorlib.diagnosis.findings import Finding
 from tutorlib.models.gpus import WARP
 from tutorlib.models.warp import LINE, SECTOR
 from tutorlib.tracing.line_costs import LineCost
+from tutorlib.tracing.patterns import is_irregular
 from tutorlib.tracing.usage import Usage
 
 _STRIDED = 1.6  # times the least; a ragged edge or an odd start alone rarely costs more
 _WORTH_SAYING = 0.2  # of all the sectors, or of all the passes
-_MANY_ATOMICS = 32  # for each element that they update
-_MANY_READS = 8
+MANY_ATOMICS = 32  # for each element that they update
 
 
 def _blame(
@@ -92,37 +91,40 @@ def many_atomics(lines: Sequence[LineCost]) -> list[Finding]:
     return _blame(atomics, lambda line: SECTOR * line.lanes, explain)
 
 
-def surplus(uses: Sequence[Usage], *, reads: float = 1) -> list[Finding]:
-    """As `waste.surplus`, but with one finding for an input that is read over `reads` times."""
+def little_reuse(use: Usage) -> Finding:
+    moved, needed = use.loads.sector_bytes, use.loads.distinct_bytes
+    seen = (
+        f"The loads of {use.name} touch {moved / needed:.3g} times its bytes. Load each "
+        "element once for a whole block, and keep it in shared memory or in registers."
+    )
+    return Finding(
+        waste.LITTLE_REUSE, seen, waste.times_map(use, use.loads, "read"), moved - needed
+    )
+
+
+def surplus(uses: Sequence[Usage]) -> list[Finding]:
+    """As `waste.surplus`, but with one finding for an input that is read more than once."""
     found = waste.surplus([u for u in uses if u.role != "input" and not u.stores.atomic.any()])
     for use in uses:
-        moved, needed = use.loads.sector_bytes, use.loads.distinct_bytes
-        if use.role == "input" and min(moved, use.loads.nbytes) > reads * needed:
-            seen = (
-                f"The loads of {use.name} touch {moved / needed:.3g} times its bytes. Load each "
-                "element once for a whole block, and keep it in shared memory or in registers."
-            )
-            picture = waste.times_map(use, use.loads, "read")
-            found.append(Finding(waste.LITTLE_REUSE, seen, picture, moved - needed))
+        moved = min(use.loads.sector_bytes, use.loads.nbytes)
+        if use.role == "input" and moved > use.loads.distinct_bytes:
+            found.append(little_reuse(use))
     return sorted(found, key=lambda finding: -finding.wasted)
 
 
 def worth_mending(lines: Sequence[LineCost], uses: Sequence[Usage]) -> list[Finding]:
-    """The waste in a kernel that has no budget, with what likely costs the most time first."""
+    """What the warps of a kernel with no budget waste, with the likeliest to cost time first."""
     sectors = SECTOR * sum(line.cost for line in lines if line.space == "global")
     passes = LINE * sum(line.cost for line in _in_shared(lines))
     contended = any(
-        use.stores.atomic.sum() * use.stores.width > _MANY_ATOMICS * use.stores.distinct_bytes
+        use.stores.atomic.sum() > MANY_ATOMICS * use.stores.elements
         and use.stores.nbytes > _WORTH_SAYING * sum(each.loads.nbytes for each in uses)
         for use in uses
     )
+    by_table = {use.name for use in uses if is_irregular(use.loads) or is_irregular(use.stores)}
+    regular = [line for line in lines if line.array not in by_table]
     found = many_atomics(lines) if contended else []
-    found += [f for f in strided(lines) if f.wasted > _WORTH_SAYING * sectors]
+    found += [f for f in strided(regular) if f.wasted > _WORTH_SAYING * sectors]
     found += [f for f in conflicts(lines) if f.wasted > _WORTH_SAYING * passes]
     found += [f for f in divergence(lines) if f.wasted > max(passes, sectors) / 2]
-    for finding in surplus(uses, reads=_MANY_READS):
-        if finding.cause == waste.LITTLE_REUSE:
-            found.append(replace(finding, seen=f"{finding.seen} {waste.TIME_IT}"))
-        elif finding.cause != waste.UNREAD and finding.wasted > _WORTH_SAYING * sectors:
-            found.append(finding)
     return found

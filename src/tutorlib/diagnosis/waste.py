@@ -1,7 +1,6 @@
 """Bytes that a kernel asks for and does not need, sorted by the habit behind them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -12,12 +11,8 @@ from tutorlib.tracing.usage import Usage
 
 LITTLE_REUSE = "too little reuse"
 LEFT_TO_PYTORCH = "work left to PyTorch"
-UNREAD = "stores that nobody reads"
-TIME_IT = "L2 serves many such reads, so time the change."
 _AGAIN = {1: "twice in part", 2: "twice", 3: "twice or more"}
 _WELL_USED = 0.6  # of its sectors; a ragged edge or an odd start alone rarely costs more
-_WORTH_SAYING = 0.1  # of the bytes needed
-_WELL_REUSED = 64  # FLOPs for each number loaded, as in a tile of 64 × 64
 
 
 def times_map(use: Usage, touches: Touches, verb: str) -> Map:
@@ -34,45 +29,53 @@ def _how_often(touches: Touches) -> str:
     return {1.0: "once", 2.0: "twice"}.get(times, f"{times:.3g} times")
 
 
+def _read_often(use: Usage, cause: str, why: str, wasted: int) -> Finding:
+    seen = f"{use.name} is read {_how_often(use.loads)}{why}"
+    return Finding(cause, seen, times_map(use, use.loads, "read"), wasted)
+
+
+def read_again(use: Usage, wasted: int, *, by_one_program: bool) -> Finding:
+    thing = "row" if use.tensor.ndim > 1 else "input"
+    often = _AGAIN[min(round(use.loads.nbytes / use.loads.distinct_bytes), 3)]
+    why = (
+        ": a program loads again what it had already. Load it once, and keep the tile."
+        if by_one_program
+        else ": one launch after another loads it. Do their work in one kernel."
+    )
+    return _read_often(use, f"{thing} read {often}", why, wasted)
+
+
+def little_reuse(use: Usage, wasted: int) -> Finding:
+    why = ", by different programs. A larger tile gets more work out of each number that it loads."
+    return _read_often(use, LITTLE_REUSE, why, wasted)
+
+
 def _re_reads(use: Usage) -> Iterator[Finding]:
     loads = use.loads
     by_launch = distinct(paired(loads.launch, loads.places)) * loads.width
     by_program = distinct(paired(loads.program, loads.places)) * loads.width
     by_access = distinct(paired(loads.access, loads.places)) * loads.width
     in_program, in_launches = by_access - by_program, by_launch - loads.distinct_bytes
-    over = f"{use.name} is read {_how_often(loads)}"
-    picture = times_map(use, loads, "read")
     if loads.nbytes > by_access:
-        seen = (
-            f"{over}: many lanes of one load want the same element. A mask or offsets with an axis "
+        why = (
+            ": many lanes of one load want the same element. A mask or offsets with an axis "
             "that the tensor lacks will do that. Load a thinner tile, and let it broadcast."
         )
-        yield Finding("one element in many lanes", seen, picture, loads.nbytes - by_access)
+        yield _read_often(use, "one element in many lanes", why, loads.nbytes - by_access)
     if in_program or in_launches:
-        thing = "row" if use.tensor.ndim > 1 else "input"
-        often = _AGAIN[min(round(loads.nbytes / loads.distinct_bytes), 3)]
-        how = (
-            "a program loads again what it had already. Load it once, and keep the tile."
-            if in_program >= in_launches
-            else "one launch after another loads it. Do their work in one kernel."
-        )
-        yield Finding(f"{thing} read {often}", f"{over}: {how}", picture, in_program + in_launches)
+        yield read_again(use, in_program + in_launches, by_one_program=in_program >= in_launches)
     if by_program > by_launch:
-        seen = (
-            f"{over}, by different programs. A larger tile gets more work out of each number that "
-            "it loads."
-        )
-        yield Finding(LITTLE_REUSE, seen, picture, by_program - by_launch)
+        yield little_reuse(use, by_program - by_launch)
 
 
-def _stored_for_nothing(use: Usage) -> Finding:
+def stored_for_nothing(use: Usage) -> Finding:
     shape = shape_text(tuple(use.tensor.shape))
     marks = np.where(use.stores.times(use.tensor), WORSE, BLANK)
     key = {BLANK: "not written", WORSE: "written, and no part of the result"}
     picture = Map(f"What is stored in {use.name}", marks, key)
     if use.role == "unread":
         seen = f"{use.name} ({shape}) is stored, and is neither read nor returned."
-        return Finding(UNREAD, seen, picture, use.asked)
+        return Finding("stores that nobody reads", seen, picture, use.asked)
     seen = (
         f"{use.name} ({shape}) is stored only to be read back, which costs {use.asked:,} bytes. "
         "Use those values in the kernel that makes them, while they are in registers."
@@ -80,7 +83,7 @@ def _stored_for_nothing(use: Usage) -> Finding:
     return Finding("intermediate written to memory", seen, picture, use.asked)
 
 
-def _revisited_output(use: Usage) -> Finding:
+def revisited_output(use: Usage) -> Finding:
     read_back = ""
     if use.loads.nbytes:
         read_back = f", and {use.loads.nbytes:,} bytes of it are read back"
@@ -92,7 +95,7 @@ def _revisited_output(use: Usage) -> Finding:
     return Finding("unfinished result kept in memory", seen, picture, use.asked - use.needed)
 
 
-def _scattered(use: Usage, touches: Touches) -> Finding:
+def scattered(use: Usage, touches: Touches) -> Finding:
     """Poor use of sectors, with a picture of one typical access."""
     verb = "load" if touches is use.loads else "store"
     share = sector_use([touches])
@@ -117,9 +120,9 @@ def surplus(uses: Sequence[Usage]) -> list[Finding]:
     found: list[Finding] = []
     for use in uses:
         if use.role in ("temporary", "unread"):
-            found.append(_stored_for_nothing(use))
+            found.append(stored_for_nothing(use))
         elif use.role == "output" and use.asked > use.needed:
-            found.append(_revisited_output(use))
+            found.append(revisited_output(use))
         elif use.loads.nbytes > use.loads.distinct_bytes:
             found += _re_reads(use)
     return sorted(found, key=lambda finding: -finding.wasted)
@@ -128,28 +131,9 @@ def surplus(uses: Sequence[Usage]) -> list[Finding]:
 def strided(uses: Sequence[Usage], *, under: float = _WELL_USED) -> list[Finding]:
     """The loads and stores that use less than this share of their sectors, worst first."""
     found = [
-        _scattered(use, touches)
+        scattered(use, touches)
         for use in uses
         for touches in (use.loads, use.stores)
         if (sector_use([touches]) or 1.0) < under
     ]
     return sorted(found, key=lambda finding: -finding.wasted)
-
-
-def left_to_pytorch(operators: str) -> Finding:
-    seen = f"Each of its operators ({operators}) makes trips of its own. Fuse them into a kernel."
-    return Finding(LEFT_TO_PYTORCH, seen)
-
-
-def worth_mending(uses: Sequence[Usage], dot_flops: int) -> list[Finding]:
-    """The waste in a kernel that has no budget, with what likely costs the most time first."""
-    found = []
-    for finding in (*surplus(uses), *strided(uses)):
-        if finding.cause == LITTLE_REUSE:
-            if dot_flops < _WELL_REUSED * sum(use.loads.places.size for use in uses):
-                seen = f"{finding.seen} {TIME_IT}"
-                found.append(replace(finding, seen=seen, wasted=finding.wasted // 4))
-        elif finding.cause != UNREAD:  # the caller may want it later
-            found.append(finding)
-    least = _WORTH_SAYING * sum(use.needed for use in uses)
-    return sorted((f for f in found if f.wasted > least), key=lambda finding: -finding.wasted)

@@ -98,8 +98,13 @@ class Touches:
         return self.places.size * self.width
 
     @cached_property
+    def elements(self) -> int:
+        """How many were touched, however often."""
+        return distinct(self.places)
+
+    @property
     def distinct_bytes(self) -> int:
-        return distinct(self.places) * self.width
+        return self.elements * self.width
 
     @cached_property
     def sector_bytes(self) -> int:
@@ -121,7 +126,12 @@ class Touches:
 
     def once_an_access(self) -> "Touches":
         """Without the lanes that repeat another lane of the same access."""
-        lanes = np.unique(paired(self.access, self.places), return_index=True)[1]
+        return self.only(np.unique(paired(self.access, self.places), return_index=True)[1])
+
+    def in_launch(self, number: int) -> "Touches":
+        return self.only(slice(*np.searchsorted(self.launch, [number, number + 1])))
+
+    def only(self, lanes: np.ndarray | slice) -> "Touches":
         return Touches(
             places=self.places[lanes],
             access=self.access[lanes],
