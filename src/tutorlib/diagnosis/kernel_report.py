@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from tutorlib import models
-from tutorlib.diagnosis import compiled, faults, lanes, smaller_case, waste
+from tutorlib.diagnosis import compiled, costs, faults, smaller_case
 from tutorlib.diagnosis.agreement import (
     TF32_TOLERANCE,
     Agreement,
@@ -147,13 +147,10 @@ def _traced(found: Report, case: _Case) -> Trace | None:
     if case.reference:
         _note_agreement(found, case.judge(trace.result), case.expected[1], "interpreted")
     found.lines = trace.lines
-    found.costs += lanes.worth_mending(trace.lines, found.uses if trace.is_cuda else [])
-    if not trace.is_cuda:
-        found.costs += waste.worth_mending(found.uses, sum(w.dot_flops for _, w in trace.launches))
+    found.costs += costs.worth_mending(watched, found.uses)
     if watched.operators:
         names = ", ".join(dict.fromkeys(watched.operators))
         found.notes.append(f"PyTorch also computes {names}. Those bytes are not counted below.")
-        found.costs.append(waste.left_to_pytorch(names))
     return trace
 
 
