@@ -81,7 +81,7 @@ def _not_the_argument(watched: Watched) -> Finding | None:
     """An input goes to no kernel, and a tensor from outside the call is read in its place."""
     given = {x.untyped_storage() for x in tensors_in(list(watched.inputs))}
     launched = [list(launch.arguments.values()) for launch, _ in watched.trace.launches]
-    if given <= {x.untyped_storage() for x in tensors_in(launched)} or watched.operators.computed:
+    if given <= {x.untyped_storage() for x in tensors_in(launched)} or watched.operators.calls:
         return None
     known = given | watched.operators.made
     for launch, _ in watched.trace.launches:

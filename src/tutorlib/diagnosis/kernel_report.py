@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from tutorlib import models
-from tutorlib.diagnosis import causes, compiled, faults, lanes, races, reruns, smaller_case, waste
+from tutorlib.diagnosis import causes, compiled, costs, faults, races, reruns, smaller_case
 from tutorlib.diagnosis.agreement import TF32_TOLERANCE, Agreement, compare, misshapen
 from tutorlib.diagnosis.breakdowns import breakdown
 from tutorlib.diagnosis.case import Case
@@ -142,13 +142,10 @@ def _traced(found: Report, case: Case, watched: Watched) -> Trace | None:
     if misplaced := faults.on_host(watched):
         found.notes.append(misplaced.seen)
     found.lines = trace.lines
-    found.costs += lanes.worth_mending(trace.lines, found.uses if trace.is_cuda else [])
-    if not trace.is_cuda:
-        found.costs += waste.worth_mending(found.uses, sum(w.dot_flops for _, w in trace.launches))
-    if watched.operators.computed:
-        names = ", ".join(dict.fromkeys(watched.operators.computed))
+    found.costs += costs.worth_mending(watched, found.uses)
+    if calls := watched.operators.calls:
+        names = ", ".join(dict.fromkeys(call.name for call in calls))
         found.notes.append(f"PyTorch also computes {names}. Those bytes are not counted below.")
-        found.costs.append(waste.left_to_pytorch(names))
     return trace
 
 

@@ -29,7 +29,8 @@ class Watched:
     `on_host` has the storages that were made with no device, and the line that made each.
 
     It was charged `seconds`, of which `stalled` since the start of its last program. `cut_short`
-    means that time ran out although it was within its steps, and still taking them.
+    means that time ran out although it was within its steps, and still taking them. `in_backward`
+    has the numbers of the launches that autograd made.
     """
 
     inputs: Sequence[Any]
@@ -41,6 +42,7 @@ class Watched:
     seconds: float
     stalled: float
     cut_short: bool
+    in_backward: set[int]
 
     @property
     def is_stuck(self) -> bool:
@@ -69,6 +71,7 @@ def watch(
     spent = Spent()
     started = seen_at = 0.0  # of the last program, and of the last step
     seen = 0
+    in_backward: set[int] = set()
 
     def clocked(numbers: Iterable[int]) -> Iterator[int]:
         nonlocal started
@@ -78,7 +81,10 @@ def watch(
 
     def run(launch: Launch) -> None:
         can_run = not sample or Trace(None, launches).is_whole
+        if torch._C._current_autograd_node():
+            in_backward.add(len(launches))
         launches.append((launch, work := Work()))
+        operators.launched += 1
         if not can_run:
             return
         every = range(math.prod(launch.grid))[:: -1 if conditions.backwards else 1]
@@ -119,4 +125,5 @@ def watch(
         seconds=spent.seconds,
         stalled=spent.seconds - started,
         cut_short=isinstance(error, TimeUp) and progressing(),
+        in_backward=in_backward,
     )
