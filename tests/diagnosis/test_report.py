@@ -5,27 +5,19 @@ import torch
 import triton
 import triton.language as tl
 from support import other_answers
+from support.solutions import solved, stub
 
 import tutorlib
 from tutorlib import kernels, models
 from tutorlib.diagnosis import kernel_report
 from tutorlib.diagnosis.placement import Placement
 from tutorlib.diagnosis.report_card import Report
-from tutorlib.exercises.handouts import answer_in, handout
 from tutorlib.measure import journal
 from tutorlib.measure.device import current_gpu
 from tutorlib.measure.reading import Reading
 from tutorlib.tracing.sampling import Demand, demand_of
 
 pytestmark = pytest.mark.usefixtures("untimed")
-
-
-def stub(name):
-    return answer_in(handout(name).stub, name)
-
-
-def solved(name):
-    return answer_in(handout(name).code, name)
 
 
 @triton.jit

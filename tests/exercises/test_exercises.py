@@ -7,6 +7,7 @@ from functools import partial
 import pytest
 from support import cuda_answers, other_answers
 from support.repeats import with_repeats
+from support.solutions import solved
 from support.wrong_answers import WRONG as WRONG_IN_TRITON
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -27,14 +28,6 @@ WRONG = [*WRONG_IN_TRITON, *cuda_answers.WRONG]
 ESTIMATES = [name for name, task in TASKS.items() if isinstance(task, Estimate)]
 
 pytestmark = [pytest.mark.usefixtures("untimed"), pytest.mark.any_triton]
-
-
-def solved(name, edits=()):
-    code = handout(name).code
-    for old, new in edits:
-        assert old in code, old
-        code = code.replace(old, new)
-    return answer_in(code, name)
 
 
 def test_every_lesson_has_three_exercises_and_no_name_is_used_twice():

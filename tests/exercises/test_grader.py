@@ -312,12 +312,11 @@ def test_a_kernel_that_strays_only_on_the_large_input_never_reaches_the_gpu():
     assert said.startswith("Not timed") and "outside that tensor" in said
 
 
-@pytest.mark.gpu
-def test_an_answer_that_only_the_interpreter_runs_passes_untimed():
+def test_an_answer_that_only_the_interpreter_runs_fails():
     @triton.jit
     def python_only(x, out, n):
         with np.errstate():
             good(x, out, n)
 
     verdict = tutorlib.check("cubic", cubic_with(python_only))
-    assert verdict.passed and "Not timed" in verdict.message
+    assert verdict.cause == "does not compile" and "with np.errstate()" in verdict.message

@@ -8,8 +8,8 @@ import torch
 from tutorlib import CudaKernel, kernels
 from tutorlib.measure.fingerprint import signature
 from tutorlib.measure.first_release import FirstRelease
-from tutorlib.runtime.whereabouts import is_installed
 from tutorlib.runtime.source import bare, without_hints
+from tutorlib.runtime.whereabouts import is_installed
 
 pytestmark = pytest.mark.any_triton
 

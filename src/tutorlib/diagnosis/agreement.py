@@ -35,8 +35,9 @@ def tolerance_for(*values: Any) -> float:
 
 
 def widened(x: torch.Tensor) -> torch.Tensor:
-    """An input as the reference takes it."""
-    return x.double() if x.is_floating_point() else x.clone()
+    """An input as the reference takes it: a leaf, so that `backward` can fill its `grad`."""
+    wide = x.double() if x.is_floating_point() else x.clone()
+    return wide.detach().requires_grad_(x.requires_grad)
 
 
 def in_float64(reference: Callable[..., Any], inputs: Sequence[Any]) -> Any:

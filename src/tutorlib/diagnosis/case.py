@@ -53,12 +53,10 @@ class Case:
         for wide, autograd in tries:
             try:
                 with torch.set_grad_enabled(autograd), torch.random.fork_rng(devices=[]):
+                    inputs = self._copies()
                     if wide:
-                        return in_float64(
-                            self.reference, self._copies()
-                        ), "the reference in float64"
-                    result = self.reference(*self._copies())
-                    return result, "the reference, which would not run in float64"
+                        return in_float64(self.reference, inputs), "the reference in float64"
+                    return self.reference(*inputs), "the reference, which would not run in float64"
             except RuntimeError as error:
                 failure = error
         raise failure

@@ -87,6 +87,8 @@ def blamed(mistakes: Sequence[Mistake], runs: Sequence[Run]) -> Finding | None:
     """The first mistake that gives what the answer gave on every run: the last, wrong, one too."""
     *right, wrong = runs
     too_far = errors(wrong.result, wrong.expected) > wrong.tolerance
+    if wrong.label in TRAPS:  # where many mistakes end in NaN, which then tells none apart
+        too_far &= wrong.result.isfinite()
     for mistake in mistakes:
         if mistake.compared(too_far).any() and all(
             mistake.explains(run) for run in (wrong, *right)
