@@ -53,6 +53,13 @@ def gradients(kernel, given, dout):
     return torch.autograd.grad(kernel(*leaves), leaves, dout)
 
 
+@pytest.mark.parametrize("name, argument", ARGUMENTS)
+def test_a_lazily_negated_input_keeps_its_sign(device, name, argument):
+    kernel, given = getattr(kernels, name), inputs_of(name, device)
+    found = kernel(**given | {argument: lazy(given[argument])})
+    torch.testing.assert_close(found, kernel(**given))
+
+
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", sorted(set(kernels.__all__) - {"matmul", "transpose"}))
 def test_compiled_code_keeps_the_sign_of_lazily_negated_inputs(device, name, backend):

@@ -38,7 +38,9 @@ def with_a_dropped_result(trace: Trace) -> list[Line]:
     """Those that call a function which changes nothing, and keep nothing of it."""
 
     def drops(node: ast.AST) -> bool:
-        is_a_call = isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call)
-        return is_a_call and getattr(call.func, "attr", "") in _ONLY_RETURN
+        match node:
+            case ast.Expr(ast.Call(ast.Attribute(attr=name))):
+                return name in _ONLY_RETURN
+        return False
 
     return list(_lines(trace, drops))

@@ -35,9 +35,9 @@ def malformed(run: Run) -> Finding | None:
         return Finding(None, f"It should return one tensor, and returned {result!r:.60}.")
     if finding := misshapen(result, run.expected):
         return finding
-    wanted = run.given[0].dtype
-    if run.expected.is_floating_point() and result.itemsize < wanted.itemsize:
-        return Finding("wrong type", f"The result is {result.dtype}, and should be {wanted}.")
+    dtype, wanted = run.result.dtype, run.given[0].dtype
+    if run.expected.is_floating_point() and dtype.itemsize < wanted.itemsize:
+        return Finding("wrong type", f"The result is {dtype}, and should be {wanted}.")
     return None
 
 

@@ -6,10 +6,9 @@ the compiled code calls makes the checks again.
 
 import math
 import numbers
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import torch
 import triton
@@ -22,28 +21,15 @@ from tutorlib.runtime.storage import require_memory
 FLOATS = (torch.float16, torch.bfloat16, torch.float32)
 MAX_HEAD_DIM = 256
 
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
 
-
-def with_signs_resolved(launcher: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """`launcher`, given a copy of any tensor that is only marked as negated, like `z.conj().imag`.
+def signs_resolved(*values: Any) -> Sequence[Any]:
+    """With a copy of any tensor that is only marked as negated, like `z.conj().imag`.
 
     A kernel reads memory, and the mark is not there.
     """
-
-    def resolved(x: Any) -> Any:
-        return x.resolve_neg() if isinstance(x, torch.Tensor) else x
-
-    @wraps(launcher)
-    def launch(*args: _Arguments.args, **named: _Arguments.kwargs) -> _Result:
-        if not torch.compiler.is_compiling():
-            for x in (*args, *named.values()):
-                if isinstance(x, torch.Tensor) and x.is_neg():
-                    return launch(*map(resolved, args), **{k: resolved(named[k]) for k in named})
-        return launcher(*args, **named)
-
-    return launch
+    if torch.compiler.is_compiling():
+        return values
+    return [x.resolve_neg() if isinstance(x, torch.Tensor) and x.is_neg() else x for x in values]
 
 
 def tensors(ndim: int | None = None, **named: torch.Tensor) -> None:

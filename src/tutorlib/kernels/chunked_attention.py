@@ -183,7 +183,7 @@ def linear_attention(
 
     Shapes, grouped heads and the causal mask are as in `attention`.
     """
-    q, k, v = autocast(q, k, v)
+    q, k, v = autocast(*checks.signs_resolved(q, k, v))
     checks.attention_shapes(q, k, v)
     checks.no_gradients(q=q, k=k, v=v)
     if torch.compiler.is_compiling():

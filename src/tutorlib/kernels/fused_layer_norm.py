@@ -69,6 +69,7 @@ def add_layer_norm(
     eps: float = 1e-5,
 ) -> torch.Tensor:
     """`layer_norm(x + residual)` over the last axis. The sum is kept in fp32."""
+    x, residual, weight, bias = checks.signs_resolved(x, residual, weight, bias)
     checks.layer_norm_shapes(x, residual, weight, bias, eps)
     if torch.compiler.is_compiling():
         compiled: torch.Tensor = _operator(x, residual, weight, bias, float(eps))

@@ -105,6 +105,7 @@ def softmax(x: torch.Tensor, *, scale: float = 1.0, causal: bool = False) -> tor
     With `causal`, the last two axes are queries and keys, and query i sees key j when
     j <= i + keys - queries. A row with nothing but -inf to see is NaN, as in PyTorch.
     """
+    (x,) = checks.signs_resolved(x)
     checks.softmax_shape(x, causal)
     dtype = torch.float32 if x.is_cuda and torch.is_autocast_enabled("cuda") else x.dtype
     run = _operator if needs_operator(x) else _launch

@@ -26,7 +26,7 @@ def registered(name: str, shapes: Callable[..., Any] = _like_first) -> Callable[
         operator = torch.library.custom_op(f"tutorlib::{name}", launcher, mutates_args=())
         # PyTorch would resolve a lazy negation by a copy, and Inductor's copy drops the sign.
         torch.library.impl(f"tutorlib::{name}", "Negative", torch.library.fallthrough_kernel)
-        operator.register_kernel(None, checks.with_signs_resolved(launcher))
+        operator.register_kernel(None, lambda *args: launcher(*checks.signs_resolved(*args)))
         operator.register_fake(shapes)
         operator.register_autograd(_refuse)  # until a formula of its own replaces it
         return operator

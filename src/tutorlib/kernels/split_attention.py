@@ -137,7 +137,7 @@ def decode_attention(
     key_lengths: torch.Tensor | Sequence[int] | None = None,
 ) -> torch.Tensor:
     """`attention` for a `q` of length 1, which sees all of its sequence's valid keys."""
-    q, k, v = autocast(q, k, v)
+    q, k, v = autocast(*checks.signs_resolved(q, k, v))
     checks.decode_shapes(q, k, v)
     arguments = q, k, v, checks.key_lengths(key_lengths, k), checks.optional_scale(scale)
     out: torch.Tensor = (_operator if torch.compiler.is_compiling() else _launch)(*arguments)

@@ -81,6 +81,7 @@ def choose_tile(m: int, n: int, itemsize: int, target: Target) -> MatmulTile:
 
 def matmul(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     """`a @ b` for two matrices, summed in fp32. fp32 inputs keep their full precision."""
+    a, b = checks.signs_resolved(a, b)
     checks.matmul_shapes(a, b)
     (m, k), n = a.shape, b.shape[1]
     if 0 in (m, n, k):

@@ -31,6 +31,7 @@ def transpose_kernel(
 
 def transpose(x: torch.Tensor) -> torch.Tensor:
     """A contiguous copy of the matrix `x.T`."""
+    (x,) = checks.signs_resolved(x)
     checks.tensors(2, x=x)
     checks.no_gradients(x=x)
     rows, cols = x.shape

@@ -28,7 +28,7 @@ def attention(
     keys. With `causal`, query i sees key j when j <= i + valid_keys - queries. A query that sees no
     key gives zeros. `block_m` and `block_n` set the query and key tile of the forward pass.
     """
-    q, k, v = autocast(q, k, v)
+    q, k, v = autocast(*checks.signs_resolved(q, k, v))
     checks.attention_shapes(q, k, v)
     checks.tile_sides(block_m=block_m, block_n=block_n)
     lengths, scale = checks.key_lengths(key_lengths, k), checks.optional_scale(scale)

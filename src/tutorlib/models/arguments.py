@@ -54,7 +54,7 @@ Amount = Annotated[float, AMOUNT]
 def checked(model: _Model) -> _Model:
     """Pass each argument of a function or a class through the rule in its annotation, if any."""
     if inspect.isclass(model):
-        model.__init__ = checked(model.__init__)
+        model.__init__ = checked(model.__init__)  # type: ignore[method-assign]
         return cast(_Model, model)
     parameters = inspect.signature(model).parameters
     rules = {

@@ -1,6 +1,6 @@
 """Long and thin inputs, which show a fixed size or a narrow index at little cost."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from tutorlib.exercises.runs import Draw, Inputs
 from tutorlib.exercises.sets.shapes import Cases
@@ -12,7 +12,9 @@ TOKENS = 1100
 LONG = "a long sequence"
 
 
-def of(make: Callable[..., Inputs], shapes: dict[str, Shape], huge: Shape | None = None) -> Cases:
+def of(
+    make: Callable[..., Inputs], shapes: Mapping[str, Shape], huge: Shape | None = None
+) -> Cases:
     """`make(draw, *shape)` gives one input. The `huge` one has addresses, and no values."""
 
     def probes(draw: Draw) -> dict[str, Inputs]:
