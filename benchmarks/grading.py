@@ -18,7 +18,7 @@ from tutorlib.measure import journal
 from tutorlib.measure.device import cpu_name
 
 CLASS = 60
-LONGEST_CHECK, LONGEST_IN_CUDA, LONGEST_CLASS = 5, 2, 600  # seconds
+LONGEST_CHECK, LONGEST_ENDLESS, LONGEST_CLASS = 2, 5, 600  # seconds
 ENDLESS = "def my_attention(q, k, v):\n    while True:\n        pass\n"
 
 
@@ -63,7 +63,7 @@ def main() -> int:
     print(f"slowest in CUDA C++ ({in_cuda}): {checks[in_cuda]:.2f} s")
     print(f"check of an endless loop: {endless:.2f} s")
     print(f"{CLASS} notebooks of lesson 09: {whole_class:.0f} s")
-    too_slow = max(checks[slowest], endless) > LONGEST_CHECK or checks[in_cuda] > LONGEST_IN_CUDA
+    too_slow = checks[slowest] > LONGEST_CHECK or endless > LONGEST_ENDLESS
     return int(too_slow or whole_class > LONGEST_CLASS)
 
 
