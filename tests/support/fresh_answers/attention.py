@@ -147,7 +147,7 @@ def attention_block_pointers_kernel(
 
 @wrong("attention")
 def attention_with_tiles_shrunk_to_fit(q, k, v):
-    """The tile of keys shrinks to fit a short sequence, and for n up to 4 it is shallower than
+    """The tile of keys shrinks to fit a short sequence, and for n up to 8 it is shallower than
     the compiler lets a tl.dot be."""
     n, d = q.shape
     out, block_n = torch.empty_like(q), min(triton.next_power_of_2(n), 32)

@@ -2,8 +2,6 @@
 
 from functools import partial
 
-import tutorlib  # noqa: F401 (lets the kernels run on CPU tensors)
-
 from ..guest_answers.guest import Guest
 
 WRONG: list[Guest] = []
