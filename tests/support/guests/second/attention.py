@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from .lists import right, wrong
+from .draw import right, wrong
 
 
 @triton.jit

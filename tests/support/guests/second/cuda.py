@@ -4,7 +4,7 @@ import torch
 
 import tutorlib
 
-from .lists import right, wrong
+from .draw import right, wrong
 
 scale_rows_float4_kernel = tutorlib.CudaKernel(r"""
 __global__ void scale_rows(const float* x, const float* scale, float* out, int cols) {

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from .lists import right, wrong
+from .draw import right, wrong
 
 
 @triton.jit

@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from .guest import wrong
+from .draw import wrong
 from .tiles import (
     flat_grid,
     load_rows,

@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from .guest import right
+from .draw import right
 from .tiles import (
     INF,
     LOG2_E,

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from .guest import right
+from .draw import right
 from .tiles import LOG2_E, flat_grid, load_rows, load_tile, program, span, store_rows, store_tile
 
 

@@ -4,7 +4,7 @@ import torch
 
 from tutorlib import CudaKernel
 
-from .guest import right
+from .draw import right
 
 swizzled_transpose = CudaKernel(r"""
 __global__ void transpose(const float* x, float* out, long long rows, long long cols) {

@@ -4,7 +4,7 @@ import torch
 
 from tutorlib import CudaKernel
 
-from .guest import wrong
+from .draw import wrong
 
 add_by_fours = CudaKernel(r"""
 __global__ void add(const float* x, const float* y, float* out, long long n) {

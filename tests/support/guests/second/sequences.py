@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 
 from .attention import dot, load_rows, store_rows
-from .lists import right, wrong
+from .draw import right, wrong
 
 
 @triton.jit

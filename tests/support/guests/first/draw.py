@@ -1,0 +1,4 @@
+from ..guest import Draw
+
+DRAW = Draw()
+wrong, right = DRAW.wrong, DRAW.right

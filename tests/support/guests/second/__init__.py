@@ -1,0 +1,4 @@
+from . import attention, cuda, elementwise, matmuls, rows, sequences  # noqa: F401  (importing a module registers its answers)
+from .draw import DRAW
+
+__all__ = ["DRAW"]
