@@ -114,6 +114,21 @@ def suspected(trace: Trace, *kinds: Suspect) -> Finding | None:
     return None
 
 
+def spare_lanes_counted(trace: Trace) -> Finding | None:
+    """For values that are right where tiles fit exactly: a tile that holds some elements twice."""
+    for access in trace.accesses:
+        if access.kind == "load" and access.lanes is not None:
+            times = np.unique(access.offsets, return_counts=True)[1]
+            if len(set(times.tolist())) > 1:
+                seen = (
+                    f"The spare lanes of this tile load elements of {access.argument.name} again, "
+                    "as when an index is clamped or wrapped. That keeps them in bounds, but they "
+                    f"must not count in a sum.\n{access.moment.line or ''}"
+                )
+                return Finding("spare lanes counted", seen)
+    return None
+
+
 def _first_to_read_unset(accesses: Sequence[Access]) -> list[Access]:
     """Of these accesses to one storage, those that are the first at some place, and read it."""
     numbers = np.repeat(np.arange(len(accesses)), [access.offsets.size for access in accesses])

@@ -15,6 +15,7 @@ from tutorlib.tracing.usage import Usage
 from tutorlib.tracing.watching import Watched
 
 EDGE, UNREAD = "the edge is not covered", "part of an input left out"
+GAPS = "tiles left out"
 
 
 def no_launch(trace: Trace) -> Finding | None:
@@ -66,7 +67,6 @@ def unstored(watched: Watched, uses: Sequence[Usage], expected: torch.Tensor) ->
     should_be_zero = not expected.cpu().numpy()[missing].any()
     if not missing.any() or (should_be_zero and storage not in watched.operators.unset):
         return None
-    cause = None
     seen = f"{missing.sum():,} of the result's {missing.size:,} elements are never stored."
     kept = tuple(slice(int(index.max(initial=0)) + 1) for index in np.nonzero(~missing))
     if should_be_zero:
@@ -88,8 +88,11 @@ def unstored(watched: Watched, uses: Sequence[Usage], expected: torch.Tensor) ->
             else " They lie at the far edge. Check the grid, each program's offsets, and the "
             "masks. Either every tile has a program of its own, or each program loops over several."
         )
-    elif missing.ndim == 2 and (missing.all(1) == missing.any(1)).all():
-        seen += " They are whole rows. Does every tile of rows get to some program?"
+    else:
+        cause = GAPS
+        is_by_rows = missing.ndim == 2 and (missing.all(1) == missing.any(1)).all()
+        seen += " They are whole rows." if is_by_rows else ""
+        seen += " Does every tile get to some program, and does its mask let all of it through?"
     key = {FINE: "stored", WORSE: "never stored"}
     return Finding(cause, seen, Map("The result", np.where(missing, WORSE, FINE), key))
 

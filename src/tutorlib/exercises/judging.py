@@ -15,7 +15,7 @@ from tutorlib.diagnosis.breakdowns import breakdown
 from tutorlib.diagnosis.compiled import Objections
 from tutorlib.diagnosis.copies import copies
 from tutorlib.diagnosis.findings import Finding
-from tutorlib.exercises import conduct
+from tutorlib.exercises import conduct, influence
 from tutorlib.exercises.mistakes import TRAPS, Mistake, blamed
 from tutorlib.exercises.runs import Inputs, Run
 from tutorlib.runtime.conditions import Conditions
@@ -155,7 +155,7 @@ class Judge:
             cause = causes.of_any_fault(run.watched)
             if not cause and run.repeated:
                 return run.repeated
-            if not cause and not finding.cause:
+            if not cause and finding.cause in (None, faults.GAPS):
                 cause = causes.suspected(run.trace, Suspect.NEGATIVE_REMAINDER)
             return causes.explained(finding, cause)
         return conduct.handed_out_before(run)
@@ -171,7 +171,18 @@ class Judge:
             cause = causes.of_wrong_values(run.watched, run.expected, tolerance)
             if trap := TRAPS.get(run.label):  # which says more, but has no line to point at
                 cause = trap if cause is None else causes.explained(cause, trap)
+        if not cause and self._right_before(run):
+            cause = causes.spare_lanes_counted(run.trace)
+        cause = cause or influence.stray(run, partial(self._outcome, run))
         return causes.explained(finding, cause)
+
+    def _again(self, run: Run, inputs: Inputs, conditions: Conditions) -> Watched:
+        steps = 3 * sum(work.steps for _, work in run.trace.launches) + _SAMPLE
+        return self._watch(inputs, conditions, seconds=_A_MOMENT, steps=steps, strict=False)
+
+    def _outcome(self, run: Run, inputs: Inputs) -> torch.Tensor | None:
+        watched = self._again(run, inputs, run.watched.conditions)
+        return None if watched.error else watched.trace.result.detach()
 
     def _wrong_so_far(self, run: Run) -> Finding | None:
         """In what the sampled programs stored, if nothing that did not run could change it."""
@@ -192,14 +203,10 @@ class Judge:
         return finding and causes.explained(finding, causes.of_any_fault(run.watched))
 
     def _unsteady(self, run: Run) -> Finding | None:
-        def rerun(conditions: Conditions) -> Watched:
-            steps = 3 * sum(work.steps for _, work in run.trace.launches) + _SAMPLE
-            return self._watch(run.given, conditions, seconds=_A_MOMENT, steps=steps, strict=False)
-
         def is_wrong(watched: Watched) -> bool:
             return compare(watched.trace.result, run.expected, run.tolerance).fault is not None
 
-        return reruns.unsteady(run.watched, rerun, is_wrong)
+        return reruns.unsteady(run.watched, partial(self._again, run, run.given), is_wrong)
 
     def _refused(self, run: Run) -> Finding | None:
         return self.objections.to(run.trace)

@@ -81,7 +81,7 @@ class KernelTask:
             finding = judge.on_cases(cases)
             if not finding:
                 last = next(run for run in judge.runs if run.label == [*cases][-1])
-                finding = self._over_budget(last) or judge.on_a_gpu() or judge.on_probes(probes)
+                finding = judge.on_a_gpu() or self._over_budget(last) or judge.on_probes(probes)
         except judging.CutShort as why:
             return Verdict(self.name, NOT_GRADED, str(why))
         if finding:
