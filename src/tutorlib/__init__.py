@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from tutorlib.diagnosis.kernel_report import report
     from tutorlib.exercises.grader import check
     from tutorlib.exercises.handouts import hint, solution
+    from tutorlib.exercises.own import exercise
     from tutorlib.lab import start
     from tutorlib.model_cost.analysis import analyze
     from tutorlib.model_cost.stand_ins import NeedsValues
@@ -25,6 +26,7 @@ __all__ = [
     "OutOfBounds",
     "analyze",
     "check",
+    "exercise",
     "hint",
     "kernels",
     "models",
@@ -46,6 +48,7 @@ _HOMES = {
     "OutOfBounds": "runtime.errors",
     "analyze": "model_cost.analysis",
     "check": "exercises.grader",
+    "exercise": "exercises.own",
     "hint": "exercises.handouts",
     "report": "diagnosis.kernel_report",
     "solution": "exercises.handouts",

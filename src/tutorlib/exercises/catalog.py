@@ -12,6 +12,9 @@ from tutorlib.exercises.layouts import Layout
 
 Task = Estimate | Layout | KernelTask
 
+OWN = "own"  # stands for the lesson of the exercises that `tutorlib.exercise` defines
+own: dict[str, KernelTask] = {}
+
 
 @cache
 def lessons() -> dict[str, list[Task]]:
@@ -24,13 +27,28 @@ def lessons() -> dict[str, list[Task]]:
     }
 
 
+def names() -> dict[str, tuple[str, Task]]:
+    """Every exercise with the number of its lesson, the course's first."""
+    shipped = {task.name: (lesson, task) for lesson, tasks in lessons().items() for task in tasks}
+    return shipped | {name: (OWN, task) for name, task in own.items()}
+
+
+def nearest(name: str) -> str:
+    """A question that offers the name most like this one, or nothing if none is like it."""
+    near = difflib.get_close_matches(name.strip().lower().removeprefix("my_"), names(), n=1)
+    return f"Did you mean {near[0]!r}?" if near else ""
+
+
 def find(name: str) -> tuple[str, Task]:
     """An exercise, and the number of its lesson."""
-    known = {task.name: (lesson, task) for lesson, tasks in lessons().items() for task in tasks}
+    known = names()
     if not isinstance(name, str):
         raise TypeError(f"The exercise's name comes first, in quotes; got {name!r:.60}.")
     if name not in known:
-        near = difflib.get_close_matches(name.removeprefix("my_"), known, n=1)
-        tip = f"Did you mean {near[0]!r}?" if near else f"There are: {', '.join(known)}."
+        tip = nearest(name) or f"There are: {', '.join(known)}."
         raise ValueError(f"No exercise is named {name!r}. {tip}")
     return known[name]
+
+
+def is_own(name: str) -> bool:
+    return find(name)[0] == OWN

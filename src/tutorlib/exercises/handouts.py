@@ -60,8 +60,14 @@ def answer_in(code: str, name: str) -> Any:
     return scope[f"my_{name}"]
 
 
+def _has_no(what: str, name: str) -> Markdown:
+    return Markdown(f"`{name}` is not one of the course's exercises, and has no {what} here.")
+
+
 def hint(name: str, number: int = 1) -> Markdown:
     """One of an exercise's hints. Each gives away more than the one before."""
+    if catalog.is_own(name):
+        return _has_no("hints", name)
     hints = handout(name).hints
     if not isinstance(number, int) or not 1 <= number <= len(hints):
         raise ValueError(
@@ -76,4 +82,4 @@ def hint(name: str, number: int = 1) -> Markdown:
 
 def solution(name: str) -> Markdown:
     """An exercise's solution, with the reasons for it."""
-    return Markdown(handout(name).solution)
+    return _has_no("solution", name) if catalog.is_own(name) else Markdown(handout(name).solution)
