@@ -8,8 +8,10 @@ import importlib.util
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from tutorlib import doctor
+from tutorlib.classroom.errors import ClassError
 from tutorlib.classroom.notebooks import NotebookError
 from tutorlib.course import runner, workspace
 from tutorlib.measure import recording_file, shelf
@@ -101,10 +103,28 @@ def _colab(args: argparse.Namespace) -> int:
 
 
 def _grade(args: argparse.Namespace) -> int:
+    from tutorlib.classroom.outputs import Outputs
     from tutorlib.classroom.whole_class import grade
 
-    jobs = args.jobs or runner.cores()
-    return int(not grade(args.notebooks, args.csv, seed=args.seed, seconds=args.timeout, jobs=jobs))
+    all_graded = grade(
+        args.notebooks,
+        Outputs(args.csv, args.gradebook, args.feedback),
+        exercise_files=args.exercises,
+        roster_file=args.roster,
+        assign=args.assign,
+        seed=args.seed,
+        vary=args.vary,
+        seconds=args.timeout,
+        jobs=args.jobs or runner.cores(),
+    )
+    return int(not all_graded)
+
+
+def _questions(args: argparse.Namespace) -> int:
+    from tutorlib.classroom import assignment
+
+    print(assignment.questions(args.seed, assignment.points_for(args.assign)))
+    return 0
 
 
 def _whole_number(least: int) -> Callable[[str], int]:
@@ -171,23 +191,58 @@ def _parser() -> argparse.ArgumentParser:
     colab.add_argument("--repository", required=True, metavar="URL", help="the course on GitHub")
     colab.add_argument("--to", type=Path, default=Path("colab"), metavar="DIR")
     colab.set_defaults(run=_colab)
+    _add_teachers_commands(commands)
+    return parser
+
+
+def _add_teachers_commands(commands: Any) -> None:
+    homework = argparse.ArgumentParser(add_help=False)
+    homework.add_argument(
+        "--assign",
+        action="append",
+        default=[],
+        metavar="LIST",
+        help="lessons and exercises, with any points, such as 06,softmax=3; default: all",
+    )
     grade = commands.add_parser(
         "grade",
+        parents=[homework],
         help="grade the answers in learners' notebooks",
-        description="Grade the answers in these notebooks. Only the cells tagged `setup` or "
-        "`answer:NAME` are run, and their code runs with your rights.",
+        description="Grade the answers in these notebooks. The set-up, the answers and what they "
+        "need are run, with your rights.",
     )
-    grade.add_argument("notebooks", nargs="+", type=Path, metavar="NOTEBOOK", help="or a folder")
+    grade.add_argument(
+        "notebooks", nargs="+", type=Path, metavar="NOTEBOOK", help="or a folder, or a zip"
+    )
     grade.add_argument("--csv", type=Path, metavar="FILE", help="also write CSV; - prints it")
+    grade.add_argument("--gradebook", type=Path, metavar="FILE", help="points by student, as CSV")
+    grade.add_argument("--feedback", type=Path, metavar="DIR", help="a page for each student")
+    grade.add_argument("--roster", type=Path, metavar="FILE", help="the students, as CSV")
+    grade.add_argument(
+        "--exercises",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="FILE",
+        help="a Python file that calls tutorlib.exercise",
+    )
     grade.add_argument("--seed", type=_whole_number(0), default=0, help="of the kernels' inputs")
     grade.add_argument(
-        "--timeout", type=_whole_number(1), default=90, metavar="SECONDS", help="for one notebook"
+        "--vary", action="store_true", help="let the seed choose the estimates' numbers too"
+    )
+    grade.add_argument(
+        "--timeout", type=_whole_number(1), default=90, metavar="SECONDS", help="for one answer"
     )
     grade.add_argument(
         "--jobs", type=_whole_number(1), help="notebooks at once; default: all cores"
     )
     grade.set_defaults(run=_grade)
-    return parser
+
+    questions = commands.add_parser(
+        "questions", parents=[homework], help="print the estimates as grade --vary will ask them"
+    )
+    questions.add_argument("--seed", type=_whole_number(0), required=True, help="as for grade")
+    questions.set_defaults(run=_questions)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -197,7 +252,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(words, argparse.Namespace(for_jupyter=for_jupyter))
     try:
         return int(args.run(args))
-    except (runner.CourseError, NotebookError, RecordingError, OSError) as error:
+    except (runner.CourseError, ClassError, NotebookError, RecordingError, OSError) as error:
         print(f"tutorlib: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:

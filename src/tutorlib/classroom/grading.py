@@ -1,61 +1,84 @@
 """Grades a class's notebooks, each in a process of its own."""
 
 import contextlib
-import json
 import os
 import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Generator, Sequence
+from collections.abc import Collection, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
-from tutorlib.classroom.notebooks import NotebookError, read
+import cloudpickle
+
+from tutorlib.classroom.attempts import ANSWER, SETUP, Attempt, Search, exercises_in, tagged_names
+from tutorlib.classroom.cells import Statement
+from tutorlib.classroom.handins import HandIn
+from tutorlib.classroom.jobs import BEST_FIRST, Job, Mark, Terms, ended_with, read_marks
 from tutorlib.exercises import catalog
-from tutorlib.exercises.verdict import FAILED, NOT_ATTEMPTED, NOT_GRADED, PASSED
+from tutorlib.exercises.verdict import NOT_ATTEMPTED, NOT_GRADED, PASSED
 from tutorlib.measure import journal
 
-SETUP, ANSWER = "setup", "answer:"
 _GLANCE = 0.1  # seconds
 
 
+@dataclass(frozen=True, eq=False)
+class Graded:
+    """A file that was left out has no marks."""
+
+    hand_in: HandIn
+    marks: Sequence[Mark]
+
+
 @dataclass(frozen=True)
-class Mark:
-    """`exercise` is empty where the notebook as a whole could not be graded."""
+class _Plan:
+    """What is `overlooked` has an entry for every exercise. The `settled` marks need no run."""
 
-    exercise: str
-    status: str
-    detail: str
-
-
-def _plan(path: Path) -> tuple[list[dict[str, Any]], list[str]]:
-    """The cells to run, and every exercise of the lessons that they belong to."""
-    known = {task.name: tasks for tasks in catalog.lessons().values() for task in tasks}
-    cells: list[dict[str, Any]] = []
-    for cell in read(path).cells:
-        tags = cell.metadata.get("tags", [])
-        answers = [name for name in known if f"{ANSWER}{name}" in tags]
-        if cell.cell_type == "code" and (answers or SETUP in tags):
-            cells.append({"source": cell.source, "answers": answers, "completes": []})
-    last = {name: cell for cell in cells for name in cell["answers"]}
-    if not last:
-        raise NotebookError(f"No cell has a tag such as {ANSWER}softmax. Is it a lesson?")
-    for name, cell in last.items():
-        cell["completes"].append(name)
-    return cells, list(dict.fromkeys(task.name for name in last for task in known[name]))
+    hand_in: HandIn
+    settled: Sequence[Mark] = ()
+    setup: Sequence[Statement] = ()
+    attempts: Sequence[tuple[str, Attempt]] = ()
+    overlooked: dict[str, str] = field(default_factory=dict)
 
 
-def _read_marks(file: Path) -> dict[str, Mark]:
-    marks = {}
-    for line in file.read_bytes().splitlines() if file.exists() else []:
-        with contextlib.suppress(ValueError, TypeError):  # the last line may be cut short
-            mark = Mark(*map(str, json.loads(line)))
-            if mark.status in (PASSED, FAILED, NOT_ATTEMPTED, NOT_GRADED):
-                marks[mark.exercise] = mark
-    return marks
+def _unknown_tag(name: str) -> Mark:
+    tip = catalog.nearest(name) or "A teacher's own exercise needs --exercises."
+    return Mark(name or ANSWER, NOT_GRADED, f"The tag {ANSWER}{name} names no exercise. {tip}")
+
+
+def _plan(hand_in: HandIn, assigned: Collection[str]) -> _Plan:
+    if hand_in.problem:
+        return _Plan(hand_in, [] if hand_in.left_out else [Mark("", NOT_GRADED, hand_in.problem)])
+    cells = hand_in.cells
+    tags = dict.fromkeys(name for cell in cells for name in tagged_names(cell))
+    unknown = [_unknown_tag(name) for name in tags if name not in catalog.names()]
+    found = exercises_in(cells, assigned)
+    if not found and not unknown:
+        problem = f"No cell has a tag such as {ANSWER}softmax, or code that defines an answer."
+        return _Plan(hand_in, [Mark("", NOT_GRADED, f"{problem} Is it a lesson?")])
+    searches = {name: Search(name, cells) for name in found if name in assigned or not assigned}
+    if not searches and not unknown:
+        return _Plan(replace(hand_in, problem="It has no assigned exercise.", left_out=True))
+    return _Plan(
+        hand_in,
+        unknown,
+        [each for cell in cells if SETUP in cell.tags for each in cell.statements],
+        [(name, each) for name, search in searches.items() for each in search.attempts()],
+        {name: search.overlooked() for name, search in searches.items()},
+    )
+
+
+def _final(name: str, marks: Sequence[Mark], overlooked: str) -> Mark:
+    """Of the marks for an exercise's attempts: a pass, or else the first that is an attempt."""
+    tried = [mark for mark in marks if mark.status != NOT_ATTEMPTED]
+    if not tried:
+        unchanged = f"my_{name} is as it was handed out." if marks else ""
+        return Mark(name, NOT_ATTEMPTED, overlooked or unchanged)
+    if (best := min(tried, key=lambda mark: BEST_FIRST.index(mark.status))).status == PASSED:
+        return best
+    return replace(tried[0], detail=f"{tried[0].detail}\n{overlooked}".strip())
 
 
 def _stop(process: "subprocess.Popen[bytes]") -> None:
@@ -64,78 +87,100 @@ def _stop(process: "subprocess.Popen[bytes]") -> None:
     process.wait()
 
 
-def _wait(process: "subprocess.Popen[bytes]", seconds: float) -> int:
-    """In many short waits, so that a machine that was paused loses only one of them."""
-    for _ in range(round(seconds / _GLANCE) - 1):
+def _wait(process: "subprocess.Popen[bytes]", marks: Path, seconds: float) -> int | None:
+    """Its exit status, or None once it has spent so long on one attempt.
+
+    In many short waits, so that a machine that was paused loses only one of them.
+    """
+    begun = glances = 0
+    while glances < seconds / _GLANCE:
         with contextlib.suppress(subprocess.TimeoutExpired):
             return process.wait(_GLANCE)
-    return process.wait(_GLANCE)
+        before, begun = begun, len(read_marks(marks))
+        glances = 0 if begun > before else glances + 1
+    return None
 
 
 class Grader:
-    def __init__(self, *, seed: int, seconds: float) -> None:
-        self._seed, self._seconds = seed, seconds
-        self._running: set[subprocess.Popen[bytes]] = set()
+    """With nothing `assigned`, it grades every exercise that it finds."""
 
-    def grade_all(
-        self, paths: Sequence[Path], jobs: int
-    ) -> Generator[tuple[Path, list[Mark]], None, None]:
-        catalog.lessons()  # imported once, before the threads need it
+    def __init__(self, terms: Terms, seconds: float, assigned: Collection[str]) -> None:
+        self._terms, self._seconds, self._assigned = terms, seconds, assigned
+        self._running: set[subprocess.Popen[bytes]] = set()
+        self._is_stopping = False
+
+    def grade_all(self, hand_ins: Sequence[HandIn], jobs: int) -> Generator[Graded, None, None]:
+        # In one thread: Python 3.11's `ast.parse` can fail when two are in it.
+        plans = (_plan(hand_in, self._assigned) for hand_in in hand_ins)
         pool = ThreadPoolExecutor(jobs)
         try:
-            yield from zip(paths, pool.map(self.grade, paths), strict=True)
+            yield from pool.map(self._grade, plans)
         finally:
+            self._is_stopping = True
             pool.shutdown(wait=False, cancel_futures=True)
             for process in list(self._running):
                 _stop(process)
 
-    def grade(self, path: Path) -> list[Mark]:
-        try:
-            cells, exercises = _plan(path)
-        except (NotebookError, OSError) as error:
-            return [Mark("", NOT_GRADED, str(error).replace(f"{path} is", "It is"))]
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
-            job, results = Path(name) / "job.json", Path(name) / "marks.jsonl"
-            job.write_text(json.dumps({"cells": cells, "seed": self._seed}), encoding="utf-8")
-            ending = self._run(job, results)
-            marks = _read_marks(results)
-        tagged = {name for cell in cells for name in cell["answers"]}
-        return [
-            marks.get(name) or Mark(name, NOT_GRADED, ending)
-            if name in tagged
-            else Mark(name, NOT_ATTEMPTED, f"No cell has the tag {ANSWER}{name}.")
-            for name in exercises
+    def _grade(self, plan: _Plan) -> Graded:
+        marks = list(zip(plan.attempts, self._mark_attempts(plan), strict=True))
+        finals = [
+            _final(name, [mark for (its, _), mark in marks if its == name], overlooked)
+            for name, overlooked in plan.overlooked.items()
         ]
+        return Graded(plan.hand_in, [*finals, *plan.settled])
 
-    def _run(self, job: Path, results: Path) -> str:
-        """Run the notebook's process, and say how it ended."""
-        scratch = job.parent / "work"
-        scratch.mkdir()
-        search = [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH", "")]
-        settings = {
-            "CUDA_VISIBLE_DEVICES": "",  # a mark never depends on the teacher's GPU
-            "OMP_NUM_THREADS": "1",
-            "OPENBLAS_NUM_THREADS": "1",
-            "MPLBACKEND": "agg",
-            "IPYTHONDIR": str(scratch),
-            "PYTHONPATH": os.pathsep.join(filter(None, search)),
-        } | dict.fromkeys((journal.MODE, journal.JOURNAL, journal.RECORDING), "")
-        process = subprocess.Popen(
-            [sys.executable, "-m", "tutorlib.classroom.marking", job, results],
+    def _mark_attempts(self, plan: _Plan) -> list[Mark]:
+        """In one process, unless that has to be stopped or dies. Then another takes the rest."""
+        marks: dict[int, Mark] = {}
+        waiting, setup = dict(enumerate(plan.attempts)), plan.setup
+        while waiting:
+            own = {name: catalog.own[name] for name, _ in waiting.values() if name in catalog.own}
+            begun, ending = self._run(Job(setup, waiting, own, self._terms))
+            if self._is_stopping or not (begun.keys() & waiting or setup):
+                begun = dict.fromkeys(waiting)
+            elif not begun.keys() & waiting:
+                setup = []  # each attempt runs what it needs of it anyway
+            for number in begun.keys() & waiting:
+                name, _ = waiting.pop(number)
+                marks[number] = begun[number] or Mark(name, NOT_GRADED, ending)
+        return [marks[number] for number in sorted(marks)]
+
+    def _run(self, job: Job) -> tuple[dict[int, Mark | None], str]:
+        """Run a notebook's process. Returns what it reported, and how it ended."""
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            marks, scratch = Path(folder) / "marks.jsonl", Path(folder) / "work"
+            scratch.mkdir()
+            process = _start(job, marks, scratch)
+            self._running.add(process)
+            try:
+                code = None if self._is_stopping else _wait(process, marks, self._seconds)
+            finally:
+                _stop(process)
+                self._running.discard(process)
+            late = f"The notebook ran past its time limit of {self._seconds:g} s."
+            return read_marks(marks), late if code is None else ended_with(code)
+
+
+def _start(job: Job, marks: Path, scratch: Path) -> "subprocess.Popen[bytes]":
+    search = [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH", "")]
+    settings = {
+        "CUDA_VISIBLE_DEVICES": "",  # a mark never depends on the teacher's GPU
+        "OMP_NUM_THREADS": "1",
+        "OPENBLAS_NUM_THREADS": "1",
+        "TRITON_INTERPRET": "0",
+        "MPLBACKEND": "agg",
+        "PYTHONPATH": os.pathsep.join(filter(None, search)),
+        "PWD": str(scratch),
+    } | dict.fromkeys((journal.MODE, journal.JOURNAL, journal.RECORDING), "")
+    with tempfile.TemporaryFile() as nameless:  # so that the notebook finds no job to read
+        cloudpickle.dump(job, nameless)
+        nameless.seek(0)
+        return subprocess.Popen(
+            [sys.executable, "-m", "tutorlib.classroom.marking", marks],
             cwd=scratch,
             env=os.environ | settings,
-            stdin=subprocess.DEVNULL,
+            stdin=nameless,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
-        self._running.add(process)
-        try:
-            code = _wait(process, self._seconds)
-            how = f"signal {-code}" if code < 0 else f"exit status {code}"
-            return f"The notebook's process ended early, with {how}."
-        except subprocess.TimeoutExpired:
-            return f"The notebook ran past its time limit of {self._seconds:g} s."
-        finally:
-            _stop(process)
-            self._running.discard(process)

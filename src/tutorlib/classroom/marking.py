@@ -1,81 +1,63 @@
-"""The process that grades one notebook: `python -m tutorlib.classroom.marking JOB MARKS`.
+"""The process that grades one notebook: `python -m tutorlib.classroom.marking MARKS`.
 
-It appends one line to MARKS for each exercise, so that a crash loses only those still to come.
+It reads its job from standard input, and runs the set-up once. Each attempt then runs in a fork of
+its own, where whatever it does or suffers leaves the others alone.
 """
 
-import json
+import os
+import pickle
 import resource
 import sys
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-from IPython.core.interactiveshell import InteractiveShell
-from traitlets.config import Config
-
-import tutorlib
+from tutorlib.classroom.jobs import Job, Mark, ended_with, write_mark
+from tutorlib.classroom.session import Session
+from tutorlib.classroom.withholding import withhold
+from tutorlib.exercises import catalog
 from tutorlib.exercises.grader import check
-from tutorlib.exercises.verdict import FAILED, NOT_GRADED, Verdict
-from tutorlib.runtime.guard import FAILURES, described, time_limit
+from tutorlib.exercises.verdict import NOT_GRADED
 
-_CELL_SECONDS = 5.0
 _MEMORY = 4 * 2**30
-_ONLY_TAGGED = "Only the cells tagged as set-up or as answers are run."
 
 
-def _run(shell: InteractiveShell, source: str) -> str:
-    """Run a cell, magics and all, and return its error in words."""
+def _take_job() -> Job:
+    job: Job = pickle.loads(sys.stdin.buffer.read())
+    os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
+    return job
+
+
+def _mark(job: Job, number: int, session: Session) -> Mark:
+    name, attempt = job.attempts[number]
+    checking = partial(check, seed=job.terms.seed, vary=job.terms.vary)
     try:
-        with time_limit(_CELL_SECONDS):
-            outcome = shell.run_cell(source, silent=True)
-        error = outcome.error_before_exec or outcome.error_in_exec
-    except FAILURES as escaped:
-        error = escaped
-    return described(error) if error else ""
+        verdict = session.grade(name, attempt, checking)
+    except BaseException as error:  # its words might be those of a teacher's reference
+        return Mark(name, NOT_GRADED, f"Checking it broke down, with {type(error).__name__}.")
+    return Mark(name, verdict.status, verdict.detail)
 
 
-def _mark(name: str, scope: dict[str, Any], error: str, seed: int) -> Verdict:
-    answer = scope.get(f"my_{name}")
-    if answer is None and error:
-        return Verdict(name, FAILED, f"Its cell stopped. {error}")
-    if f"my_{name}" not in scope:
-        return Verdict(name, FAILED, f"Its cell does not define my_{name}.")
-    return check(name, answer, seed=seed)
-
-
-def _why_not(verdict: Verdict, setup_error: str) -> str:
-    lines = [verdict.detail]
-    if "NameError" in verdict.detail:
-        lines.append(_ONLY_TAGGED)
-    if setup_error:
-        lines.append(f"The set-up stopped: {setup_error}")
-    return "\n".join(lines)
-
-
-def main(job_file: Path, marks_file: Path) -> None:
-    job = json.loads(job_file.read_text(encoding="utf-8"))
-    shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
-    shell.showtraceback = lambda *args, **kwargs: None  # type: ignore[method-assign]
-    for name in ("check", "hint", "report", "solution"):  # in a cell, they only display
-        setattr(tutorlib, name, lambda *args, **kwargs: None)
+def main(marks: Path) -> None:
+    job = _take_job()
+    catalog.own.update(job.own)
+    withhold([name for name, _ in job.attempts.values()], job.terms.private)
     if resource.getrlimit(resource.RLIMIT_DATA)[1] == resource.RLIM_INFINITY:
         resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY, _MEMORY))
+    session = Session()
+    for statement in job.setup:
+        session.run(statement)
 
-    setup_error = ""
-    errors: dict[str, str] = {}
-    for cell in job["cells"]:
-        error = _run(shell, cell["source"])
-        if not cell["answers"]:
-            setup_error = setup_error or error
-        errors |= {name: errors.get(name) or error for name in cell["answers"]}
-        # At once, as in the notebook: a later cell may use a kernel's name again.
-        for name in cell["completes"]:
-            verdict = _mark(name, shell.user_ns, errors[name], job["seed"])
-            detail = (
-                _why_not(verdict, setup_error) if verdict.status in (FAILED, NOT_GRADED) else ""
-            )
-            with marks_file.open("a", encoding="utf-8") as file:
-                file.write(json.dumps([name, verdict.status, detail]) + "\n")
+    for number, (name, _) in job.attempts.items():
+        write_mark(marks, number, None)
+        if not (fork := os.fork()):
+            try:
+                write_mark(marks, number, _mark(job, number, session))
+            finally:
+                os._exit(0)
+        code = os.waitstatus_to_exitcode(os.waitpid(fork, 0)[1])
+        write_mark(marks, number, Mark(name, NOT_GRADED, ended_with(code)))  # if it left none
+    os._exit(0)  # without waiting for a thread that the set-up started
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    main(Path(sys.argv[1]))

@@ -3,40 +3,48 @@
 import csv
 import io
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 
-from tutorlib.classroom.grading import Mark
+from tutorlib.classroom.grading import Graded
+from tutorlib.classroom.jobs import Mark
 from tutorlib.exercises.verdict import PASSED
 
 
-def _plain(text: object) -> str:
+def plain(text: object) -> str:
     """On one line, with nothing that a terminal would obey."""
     return " ".join("".join(c if c.isprintable() else " " for c in str(text)).split())
 
 
 def _cell(text: object) -> str:
-    plain = _plain(text)
-    return f"'{plain}" if plain.startswith(("=", "+", "-", "@")) else plain
+    line = plain(text)
+    return f"'{line}" if line.startswith(("=", "+", "-", "@")) else line
 
 
-def lines(path: Path, marks: Sequence[Mark]) -> Iterator[str]:
-    if not marks[0].exercise:
-        yield f"{_plain(path)}: {marks[0].status}. {_plain(marks[0].detail)}"
-        return
-    passed = sum(mark.status == PASSED for mark in marks)
-    yield f"{_plain(path)}: {passed} of {len(marks)} passed"
-    for mark in marks:
-        yield f"  {mark.status:15}{mark.exercise:18}{_why_not(mark)}".rstrip()
+def table(rows: Iterable[Sequence[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, quoting=csv.QUOTE_ALL).writerows(map(_cell, row) for row in rows)
+    return text.getvalue()
+
+
+def lines(graded: Graded) -> Iterator[str]:
+    path, marks = plain(graded.hand_in.path), graded.marks
+    if not marks:
+        yield f"{path}: left out. {plain(graded.hand_in.problem)}"
+    elif not marks[0].exercise:
+        yield f"{path}: {marks[0].status}. {plain(marks[0].detail)}"
+    else:
+        yield f"{path}: {sum(mark.status == PASSED for mark in marks)} of {len(marks)} passed"
+        for mark in marks:
+            yield f"  {mark.status:15}{plain(mark.exercise):17} {_why_not(mark)}".rstrip()
 
 
 def _why_not(mark: Mark) -> str:
-    return "" if mark.status == PASSED else _plain(mark.detail)
+    return "" if mark.status == PASSED else plain(mark.detail)
 
 
-def as_csv(results: Iterable[tuple[Path, Sequence[Mark]]]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, quoting=csv.QUOTE_ALL)
-    writer.writerow(["notebook", "exercise", "result", "reason"])
-    for path, marks in results:
-        writer.writerows(map(_cell, (path, m.exercise, m.status, _why_not(m))) for m in marks)
-    return text.getvalue()
+def as_csv(results: Iterable[Graded]) -> str:
+    rows = [
+        (graded.hand_in.path, mark.exercise, mark.status, _why_not(mark))
+        for graded in results
+        for mark in graded.marks
+    ]
+    return table([("notebook", "exercise", "result", "reason"), *rows])

@@ -1,42 +1,63 @@
-"""`tutorlib grade`: a class's hand-ins, from their files to a marksheet."""
+"""`tutorlib grade`: a class's hand-ins, from their files to marks, points and feedback."""
 
-import os
 import sys
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from tutorlib.classroom import grading, marksheet, notebooks
+from tutorlib.classroom import (
+    assignment,
+    feedback,
+    gradebook,
+    handins,
+    marksheet,
+    owners,
+    roster,
+    teachers_file,
+)
+from tutorlib.classroom.grading import Grader
+from tutorlib.classroom.jobs import Terms
+from tutorlib.classroom.outputs import Outputs, write_csv
 from tutorlib.exercises.verdict import NOT_GRADED
 from tutorlib.measure.files import write_whole
 
-SCREEN = Path("-")
-
-
-def _require_writable(csv: Path) -> None:
-    """Before any grading, which can take minutes."""
-    if csv.suffix.lower() != ".csv":
-        raise OSError(f"--csv takes a name that ends in .csv, or -; got {csv}.")
-    if csv.is_dir() or not os.access(csv.parent, os.W_OK):
-        raise OSError(f"{csv} cannot be written. Does its folder exist?")
-
 
 def grade(
-    handed_in: Sequence[Path], csv: Path | None, *, seed: int, seconds: int, jobs: int
+    handed_in: Sequence[Path],
+    outputs: Outputs,
+    *,
+    exercise_files: Sequence[Path],
+    roster_file: Path | None,
+    assign: Sequence[str],
+    seed: int,
+    vary: bool,
+    seconds: int,
+    jobs: int,
 ) -> bool:
-    """Print each notebook's marks, and write them to `csv`. Returns whether all were graded."""
+    """Print each notebook's marks, and write the `outputs`. Returns whether all were graded."""
     if sys.platform != "linux":
         raise OSError("Grading needs Linux, for Triton and for its limits on memory.")
-    paths = notebooks.under(handed_in)
-    if csv and csv != SCREEN:
-        _require_writable(csv)
-    results, text_goes_to = [], sys.stderr if csv == SCREEN else sys.stdout
-    with closing(grading.Grader(seed=seed, seconds=seconds).grade_all(paths, jobs)) as graded:
-        for path, marks in graded:
-            results.append((path, marks))
-            print("\n".join(marksheet.lines(path, marks)), file=text_goes_to, flush=True)
-    if csv == SCREEN:
-        sys.stdout.write(marksheet.as_csv(results))
-    elif csv:
-        write_whole(csv, "\N{BYTE ORDER MARK}" + marksheet.as_csv(results))
-    return all(mark.status != NOT_GRADED for _, marks in results for mark in marks)
+    teachers = [*exercise_files, *filter(None, [roster_file])]
+    outputs.require_writable([*handed_in, *teachers])
+    students = roster.read(roster_file) if roster_file else None
+    with teachers_file.loaded(exercise_files, seed) as private:
+        assigned = assignment.points_for(assign)
+        hand_ins = handins.collect(handed_in, [*teachers, *private, *outputs.earlier()])
+        grader, results = Grader(Terms(seed, vary, private), seconds, assigned), []
+        with closing(grader.grade_all(hand_ins, jobs)) as graded:
+            for result in graded:
+                results.append(result)
+                print("\n".join(marksheet.lines(result)), file=outputs.text, flush=True)
+        worth = assigned or gradebook.found_in(results)
+
+    if outputs.csv:
+        write_csv(outputs.csv, marksheet.as_csv(results))
+    rows = [gradebook.Row(each, worth) for each in owners.portfolios(results, students)]
+    if outputs.gradebook:
+        write_csv(outputs.gradebook, gradebook.as_csv(rows, worth))
+    if outputs.feedback:
+        for name, page in feedback.pages(rows):
+            write_whole(outputs.feedback / name, page)
+    for line in gradebook.troubles(rows):
+        print(line, file=outputs.text)
+    return all(mark.status != NOT_GRADED for result in results for mark in result.marks)
