@@ -30,11 +30,22 @@ def read(tmp_path, text, encoding="utf-8"):
         (f"sep=,\nGPU memory, autumn\n\n{ROSTER}{ROSTER}", "utf-8"),
         ("Last name,First name,Student ID\nUn,Élève,s01\nTwo,Student,s02", "utf-8"),
         (ROSTER.replace("id,", "Student,"), "utf-8"),
+        (f"```csv\n{ROSTER}Total,2\n```", "utf-8"),
         ("Student,ID\n  Points Possible,\nÉlève Un,s01\nStudent Two,s02", "utf-8"),
     ],
 )
 def test_a_roster_reads_the_same_however_it_is_saved(tmp_path, text, encoding):
     assert read(tmp_path, text, encoding) == [("s01", "Élève Un"), ("s02", "Student Two")]
+
+
+@pytest.mark.parametrize("saved", ["20260001.0", "20260001,00", "20,260,001", "20 260 001"])
+def test_an_id_that_was_formatted_as_a_number_is_the_same_id(tmp_path, saved):
+    assert read(tmp_path, f"id;name\n{saved};A\n1.5;B") == [("20260001", "A"), ("1.5", "B")]
+
+
+def test_a_short_roster_in_several_scripts_is_read_as_utf_8(tmp_path):
+    found = read(tmp_path, "id,name\ns0,Schüler Иван\ns1,Muñoz Plain\n")
+    assert found == [("s0", "Schüler Иван"), ("s1", "Muñoz Plain")]
 
 
 def test_a_bare_list_needs_no_heading(tmp_path):

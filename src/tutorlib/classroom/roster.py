@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import charset_normalizer
+from bs4 import UnicodeDammit
 
 from tutorlib.classroom.errors import ClassError
 
@@ -21,6 +21,8 @@ _HEADINGS = {*_IDS, *_EMAILS, *_NAMES, *_FIRST_NAMES, *_LAST_NAMES}
 _DELIMITERS = ",;\t|"
 _LARGEST = 2**20  # bytes
 _ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
+_AS_A_NUMBER = re.compile(r"([1-9]\d{0,2}(?:[,.' ’]\d{3})+|\d+)(?:[.,]00?)?")
+_NO_STUDENTS = "pointspossible", "total"  # rows that Canvas and spreadsheets add
 
 Words = tuple[str, ...]
 Row = tuple[int, list[str]]  # with its line's number
@@ -50,8 +52,8 @@ def read(path: Path) -> list[Student]:
         raise ClassError(f"{path}, line {line}: a quote is not closed.")
     students: dict[Words, tuple[int, Student]] = {}
     for line, row in rows:
-        # Headings come again where two lists were joined, and Canvas adds a row of points.
-        if [_heading(cell) for cell in row] == headings or row[0] == "Points Possible":
+        # Headings come again where two lists were joined.
+        if [_heading(cell) for cell in row] == headings or _heading(row[0]) in _NO_STUDENTS:
             continue
         if len(row) > len(headings):
             raise ClassError(
@@ -83,11 +85,10 @@ def _text(path: Path) -> str:
         raise ClassError(f"{path} is a workbook. Save the roster as CSV.")
     if len(data) > _LARGEST:
         raise ClassError(f"{path} is larger than 1 MiB, which is too large for a roster.")
-    encodings = ["utf_8", "utf_16", "cp1252"]
-    text = charset_normalizer.from_bytes(data, cp_isolation=encodings, threshold=1.0).best()
-    if text is None or "\0" in str(text):
+    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    if text is None or "\0" in text:
         raise ClassError(f"{path} is not text. Save the roster as CSV, in UTF-8.")
-    return str(text)
+    return text
 
 
 def _heading(cell: str) -> str:
@@ -102,7 +103,7 @@ def _rows(path: Path, text: str, delimiter: str) -> Iterator[Row]:
             cells = [" ".join(unicodedata.normalize("NFC", cell).split()) for cell in row]
             while cells and not cells[-1]:
                 cells.pop()
-            if cells and not re.match(r"#(\s|$)|sep=", cells[0]):
+            if cells and not re.match(r"#(\s|$)|sep=|```", cells[0]):
                 yield reader.line_num, cells
     except csv.Error as error:
         raise ClassError(f"{path}, line {reader.line_num}: {error}.") from None
@@ -134,8 +135,14 @@ def _table(path: Path, text: str) -> tuple[list[str], list[Row]]:
     return ["id"], readings[0]
 
 
+def _unformatted(cell: str) -> str:
+    """An id that was saved as the number 20260001.0 or 20,260,001 is 20260001."""
+    number = _AS_A_NUMBER.fullmatch(cell)
+    return re.sub(r"\D", "", number[1]) if number else cell
+
+
 def _student(headings: Sequence[str], row: Sequence[str]) -> Student:
-    cells = dict(reversed(list(zip(headings, row, strict=False))))
+    cells = dict(reversed(list(zip(headings, map(_unformatted, row), strict=False))))
 
     def under(choices: Sequence[str]) -> list[str]:
         return [cells.get(heading, "") for heading in choices if heading in headings]
