@@ -188,7 +188,7 @@ def test_a_bad_file_of_exercises_is_refused_with_its_line(tmp_path, source, word
 
 
 @pytest.mark.parametrize("name", ESTIMATES)
-def test_a_varied_estimate_shows_its_question_and_knows_the_lessons_answer(name):
+def test_a_varied_estimate_shows_its_question_and_fails_the_lessons_answer(name):
     lessons = catalog.find(name)[1]
     for seed in range(5):
         varied = lessons.varied(seed)
@@ -196,7 +196,7 @@ def test_a_varied_estimate_shows_its_question_and_knows_the_lessons_answer(name)
         assert tutorlib.check(name, varied.value, seed=seed, vary=True).passed
         assert varied.question in tutorlib.check(name, None, seed=seed, vary=True).message
         copied = tutorlib.check(name, lessons.value, seed=seed, vary=True)
-        assert copied.cause == "lesson's numbers used" and varied.question in copied.message
+        assert not copied.passed and copied.cause and varied.question in copied.message
 
 
 @pytest.mark.slow

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-from tutorlib.diagnosis.findings import Finding
 from tutorlib.exercises import catalog, speed
 from tutorlib.exercises.estimates import Estimate
 from tutorlib.exercises.handouts import answer_in, handout
@@ -28,17 +27,13 @@ def _is_untouched(name: str, answer: Any) -> bool:
         return False
 
 
-def _check_varied(lessons: Estimate, answer: Any, seed: int) -> Verdict:
+def _check_varied(task: Estimate, answer: Any, seed: int) -> Verdict:
     """Every verdict but a pass gives the question, since the notebook shows another."""
-    task = lessons.varied(seed)
     question = f"Your question: {task.question}"
     if _is_untouched(task.name, answer):
         return Verdict(task.name, NOT_ATTEMPTED, f"{question}\n{task.terms}")
     if verdict := task.grade(answer, seed):
         return verdict
-    if lessons.grade(answer, seed):
-        seen = "That is right for the lesson's numbers, but yours are different."
-        verdict = Verdict.failing(task.name, Finding("lesson's numbers used", seen))
     return replace(verdict, detail=f"{verdict.detail}\n{question}")
 
 
@@ -51,7 +46,7 @@ def check(name: str, answer: Any, *, seed: int = 0, vary: bool = False) -> Verdi
     if not isinstance(seed, int) or not 0 <= seed < 2**63:
         raise ValueError(f"seed must be a whole number from 0 to 2**63 - 1, got {seed!r}.")
     if vary and isinstance(task, Estimate):
-        return _check_varied(task, answer, seed)
+        return _check_varied(task.varied(seed), answer, seed)
     if _is_untouched(name, answer):
         offer = "" if catalog.is_own(name) else f' For help: tutorlib.hint("{name}").'
         return Verdict(name, NOT_ATTEMPTED, task.terms + offer)
