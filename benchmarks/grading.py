@@ -10,7 +10,8 @@ from pathlib import Path
 import nbformat
 
 import tutorlib
-from tutorlib.classroom import grading, notebooks
+from tutorlib.classroom import notebooks
+from tutorlib.classroom.attempts import ANSWER
 from tutorlib.course import runner
 from tutorlib.exercises import catalog
 from tutorlib.exercises.handouts import answer_in, handout
@@ -33,8 +34,8 @@ def seconds_to_grade(lesson: Path) -> float:
     notebook = notebooks.read(lesson)
     for cell in notebook.cells:
         for tag in cell.metadata.get("tags", []):
-            if tag.startswith(grading.ANSWER):
-                code = handout(tag.removeprefix(grading.ANSWER)).code
+            if tag.startswith(ANSWER):
+                code = handout(tag.removeprefix(ANSWER)).code
                 cell.source = code.replace("=32", "=16")
     with tempfile.TemporaryDirectory() as folder:
         for learner in range(CLASS):

@@ -5,6 +5,7 @@ Commands import their modules when they run, so that `doctor` works where PyTorc
 
 import argparse
 import importlib.util
+import io
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -250,6 +251,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if words[:1] == ["lab"] and "--" in words:
         words, for_jupyter = words[: words.index("--")], words[words.index("--") + 1 :]
     args = _parser().parse_args(words, argparse.Namespace(for_jupyter=for_jupyter))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may have letters that the terminal lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return int(args.run(args))
     except (runner.CourseError, ClassError, NotebookError, RecordingError, OSError) as error:

@@ -111,6 +111,12 @@ def test_an_untouched_lesson_has_its_exercises_and_no_attempt(path):
             assert (search.attempts(), search.overlooked()) == ([], "")
 
 
+@pytest.mark.parametrize("text", ["my_waves\xa0=\xa012", "!ls\n" * 501 + "my_waves = 12"], ids=len)
+def test_an_answer_that_cannot_be_parsed_is_still_an_attempt(text):
+    (attempt,) = Search("waves", cells_of(notebook_of(text))).attempts()
+    assert [step.node for step in attempt.steps] == [None]
+
+
 def test_a_helper_named_like_another_lessons_answer_brings_in_no_lesson():
     cells = cells_of(notebook_of("def my_softmax(x): return x", waves("my_waves = 12")))
     assert exercises_in(cells) == list(RIGHT)
@@ -164,6 +170,10 @@ torch.set_default_device("cuda")"""
             stub, BLEND.replace("my_blend", "fast"), "tutorlib.check('blend', fast)"
         ),
         "first_try_kept": in_place_of_blend(code("my_blend = torch.lerp", "answer:blend"), BLEND),
+        "own_module": in_place_of_blend(
+            f"%%writefile mine.py\nimport triton, triton.language as tl\n{KERNEL}",
+            f"from mine import mix\n{LAUNCHER}",
+        ),
         "no_tags": without_tags(with_setup("%pip install triton")),
         "one_cell": notebook_of("\n".join(RIGHT.values())),
         "released": answered(RELEASED[0], **RIGHT),

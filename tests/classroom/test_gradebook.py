@@ -1,5 +1,8 @@
 """The roster, whose each file is, the points, and the pages of feedback."""
 
+import os
+import subprocess
+import sys
 from decimal import Decimal
 from pathlib import Path
 
@@ -190,7 +193,15 @@ def test_a_class_gets_its_gradebook_and_each_student_a_page(tmp_path, monkeypatc
     pages = {path.stem: path.read_text("utf-8") for path in (tmp_path / "out").iterdir()}
     assert sorted(pages) == ["s01", "s02", "s03", "s04"]
     assert "Points: 4.5 of 5.5." in pages["s01"] and "&lt;b&gt;" in pages["s01"]
-    assert "&lt;script&gt;" in pages["s02"] and "\nTried on" in pages["s02"]
+    assert "&lt;script&gt;" in pages["s02"]
+    for words in [
+        "<strong>Likely cause: no tail mask.</strong>",
+        "<pre>share = tl.load(w + i)</pre>",
+        'From s02_00_start_here.ipynb. For a hint, run <code>tutorlib.hint("blend")',
+        "Ask your teacher",
+    ]:
+        assert words in pages["s02"]
+    assert "Nothing was handed in." in pages["s03"] and "From again.ipynb." in pages["s01"]
     for name, page in pages.items():
         assert not any(other in page for other in ["<script", "<b>", *pages.keys() - {name}])
 
@@ -200,6 +211,17 @@ def test_a_second_run_among_the_hand_ins_gives_the_same(tmp_path):
     outputs = "--gradebook", tmp_path / "book.csv", "--feedback", tmp_path / "pages"
     assert run("grade", tmp_path, *outputs) == run("grade", tmp_path, *outputs)
     assert [row["student"] for row in rows_of(tmp_path / "book.csv")] == ["s01"]
+
+
+@pytest.mark.slow
+def test_a_name_that_the_locale_cannot_spell_stops_nothing(tmp_path):
+    (tmp_path / "roster.csv").write_text("s01\nélève", "utf-8")
+    save(tmp_path / "s01.ipynb", answered())
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    options = "--roster", tmp_path / "roster.csv", "--feedback", tmp_path / "out"
+    command = [sys.executable, "-m", "tutorlib", "grade", tmp_path, *options]
+    assert b"ve: Nothing was handed in." in subprocess.check_output(command, env=ascii_only)
+    assert "Feedback for élève" in (tmp_path / "out/élève.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize(

@@ -162,14 +162,15 @@ raise ValueError([any(b"weighted" in data for data in files), modules, "referenc
         code(f"raise ValueError(open('{file}').read())", "answer:fourth"),
     )
     path, book = save(tmp_path / "in/s01.ipynb", notebook), tmp_path / "book.csv"
-    ran = graded(
-        path, "--exercises", file, "--assign", "mixture=3,second,third,fourth", "--gradebook", book
-    )
+    outputs = "--gradebook", book, "--feedback", tmp_path / "pages"
+    ran = graded(path, "--exercises", file, "--assign", "mixture=3,second,third,fourth", *outputs)
+    page = (tmp_path / "pages/s01.html").read_text("utf-8")
+    assert "mixture: passed" in page and "hint" not in page
     assert ran.marks["s01", "mixture"] == ("passed", "")
     assert "Wrong values" in ran.marks["s01", "second"][1]
     assert "[False, [], False]" in ran.marks["s01", "third"][1]
     assert "PermissionError" in ran.marks["s01", "fourth"][1]
-    assert rows_of(book)[0]["total"] == "3" and "SECRET" not in ran.out + ran.err
+    assert rows_of(book)[0]["total"] == "3" and "SECRET" not in ran.out + ran.err + page
     assert not catalog.own
 
 

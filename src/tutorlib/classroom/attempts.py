@@ -13,7 +13,7 @@ from tutorlib.exercises import catalog
 from tutorlib.exercises.handouts import handout
 
 SETUP, ANSWER = "setup", "answer:"
-_WRITTEN = re.compile(r"\bdef +my_(\w+)|\bmy_(\w+) *= *(?!None)[^\s=]", re.IGNORECASE)
+_WRITTEN = re.compile(r"\bdef\s+my_(\w+)|\bmy_(\w+)\s*=[^\S\n]*(?!None)[^\s=]", re.IGNORECASE)
 
 
 @dataclass(frozen=True)

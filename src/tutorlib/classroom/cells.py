@@ -16,8 +16,8 @@ from IPython.core.inputtransformer2 import TransformerManager
 _WRAPPING_MAGIC = re.compile(r"^[ \t]*%%(time|timeit|capture|prun)\b.*", re.MULTILINE)
 _TIMED_LINE = re.compile(r"^([ \t]*(?:\w+ *= *)?)%time +(?=[^\s#])", re.MULTILINE)
 _BARE_INSTALLER = re.compile(r"^(?=(?:pip3?|conda) +install\b)", re.MULTILINE)
-_LOOKS_DEFINED = re.compile(r"^[ \t]*def +(\w+)|^(\w+) *=", re.MULTILINE)
-_UNREADABLE = SyntaxError, ValueError, RecursionError, MemoryError
+_LOOKS_DEFINED = re.compile(r"^[^\S\n]*def\s+(\w+)|^(\w+)\s*=", re.MULTILINE)
+_UNREADABLE = SyntaxError, ValueError, RuntimeError, MemoryError
 _DEFINITIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef
 _IMPORTS = ast.Import, ast.ImportFrom
 STAR = "*"  # among the names that `from module import *` sets
@@ -73,6 +73,10 @@ class Cell:
     kind: str
     text: str
     tags: list[str]
+
+    @property
+    def writes_a_file(self) -> bool:
+        return self.text.lstrip().startswith(("%%writefile", "%%file"))
 
     @cached_property
     def statements(self) -> list[Statement]:

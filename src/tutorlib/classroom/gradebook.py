@@ -36,6 +36,9 @@ class Row:
     def _marks_for(self, name: str) -> list[Mark]:
         return [m for file in self.portfolio.files for m in file.marks if m.exercise == name]
 
+    def file_with(self, mark: Mark) -> str:
+        return next(file.hand_in.path.name for file in self.portfolio.files if mark in file.marks)
+
     @cached_property
     def marks(self) -> dict[str, Mark]:
         """The best in any of their notebooks, for the exercises that those have."""
@@ -59,13 +62,12 @@ class Row:
     def possible(self) -> Decimal:
         return sum(self.worth.values(), Decimal())
 
-    def notes(self) -> Iterator[str]:
-        """What needs a look. A file is given by its name alone, which a student may be shown."""
+    def notes_on_files(self) -> Iterator[str]:
+        """A file is given by its name alone, which a student may be shown."""
         if self.portfolio.doubt:
             yield self.portfolio.doubt
         if not self.portfolio.files:
             yield NOTHING
-            return
         for file in self.portfolio.files:
             name, hand_in = file.hand_in.path.name, file.hand_in
             if hand_in.left_out and (hand_in.may_hold_work or not self.marks):
@@ -73,6 +75,10 @@ class Row:
             for mark in file.marks:
                 if mark.exercise not in self.worth:
                     yield f"{name}: {mark.detail.replace(str(hand_in.path), name)}"
+
+    def notes(self) -> Iterator[str]:
+        """All that needs a teacher's look."""
+        yield from self.notes_on_files()
         for what, names in {
             "Not handed in": [name for name in self.worth if name not in self.marks],
             "Not graded": [name for name in self.marks if self.points(name) is None],

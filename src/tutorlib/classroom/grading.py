@@ -56,15 +56,16 @@ def _plan(hand_in: HandIn, assigned: Collection[str]) -> _Plan:
     unknown = [_unknown_tag(name) for name in tags if name not in catalog.names()]
     found = exercises_in(cells, assigned)
     if not found and not unknown:
-        problem = f"No cell has a tag such as {ANSWER}softmax, or code that defines an answer."
-        return _Plan(hand_in, [Mark("", NOT_GRADED, f"{problem} Is it a lesson?")])
+        problem = f"No cell has a tag such as {ANSWER}softmax. Is it a lesson?"
+        return _Plan(hand_in, [Mark("", NOT_GRADED, problem)])
     searches = {name: Search(name, cells) for name in found if name in assigned or not assigned}
     if not searches and not unknown:
         return _Plan(replace(hand_in, problem="It has no assigned exercise.", left_out=True))
+    first = [cell for cell in cells if SETUP in cell.tags or cell.writes_a_file]
     return _Plan(
         hand_in,
         unknown,
-        [each for cell in cells if SETUP in cell.tags for each in cell.statements],
+        [each for cell in first for each in cell.statements],
         [(name, each) for name, search in searches.items() for each in search.attempts()],
         {name: search.overlooked() for name, search in searches.items()},
     )

@@ -9,6 +9,7 @@ import pickle
 import resource
 import sys
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 from tutorlib.classroom.jobs import Job, Mark, ended_with, write_mark
@@ -16,6 +17,7 @@ from tutorlib.classroom.session import Session
 from tutorlib.classroom.withholding import withhold
 from tutorlib.exercises import catalog
 from tutorlib.exercises.grader import check
+from tutorlib.exercises.kernel_tasks import KernelTask
 from tutorlib.exercises.verdict import NOT_GRADED
 
 _MEMORY = 4 * 2**30
@@ -43,6 +45,9 @@ def main(marks: Path) -> None:
     withhold([name for name, _ in job.attempts.values()], job.terms.private)
     if resource.getrlimit(resource.RLIMIT_DATA)[1] == resource.RLIM_INFINITY:
         resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY, _MEMORY))
+    if any(isinstance(catalog.find(name)[1], KernelTask) for name, _ in job.attempts.values()):
+        # PyTorch imports this on a check's largest input, which would cost every fork a second.
+        import_module("torch.fx.experimental.symbolic_shapes")
     session = Session()
     for statement in job.setup:
         session.run(statement)

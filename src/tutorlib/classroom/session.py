@@ -3,12 +3,13 @@
 import ast
 import linecache
 import os
+import re
 import sys
 import types
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from importlib import import_module
+from importlib import import_module, invalidate_caches
 from typing import Any
 
 import torch
@@ -21,6 +22,7 @@ from tutorlib.runtime.guard import FAILURES, described, time_limit
 from tutorlib.runtime.triton_gate import has_triton
 
 _SECONDS = 5.0  # for one statement
+_MODULE_FILE = re.compile(r"(?P<append>(-a|--append) +)?(\./|/content/)?(?P<file>\w+\.py)")
 
 
 def _nothing(*args: Any, **kwargs: Any) -> None:
@@ -39,6 +41,13 @@ class _IdleShell:
 
     def __getattr__(self, name: str) -> Callable[..., None]:
         return _nothing
+
+    def run_cell_magic(self, magic: str, line: str, body: str) -> None:
+        """Except `%%writefile kernels.py`, for a module that an answer may import."""
+        if magic in ("writefile", "file") and (named := _MODULE_FILE.fullmatch(line.strip())):
+            with open(named["file"], "a" if named["append"] else "w", encoding="utf-8") as file:
+                file.write(body)
+            invalidate_caches()
 
 
 class Session:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from contextlib import closing
+from decimal import Decimal
 from pathlib import Path
 
 from tutorlib.classroom import (
@@ -15,7 +16,7 @@ from tutorlib.classroom import (
     roster,
     teachers_file,
 )
-from tutorlib.classroom.grading import Grader
+from tutorlib.classroom.grading import Graded, Grader
 from tutorlib.classroom.jobs import Terms
 from tutorlib.classroom.outputs import Outputs, write_csv
 from tutorlib.exercises.verdict import NOT_GRADED
@@ -48,8 +49,16 @@ def grade(
             for result in graded:
                 results.append(result)
                 print("\n".join(marksheet.lines(result)), file=outputs.text, flush=True)
-        worth = assigned or gradebook.found_in(results)
+        _write(results, assigned or gradebook.found_in(results), students, outputs)
+    return all(mark.status != NOT_GRADED for result in results for mark in result.marks)
 
+
+def _write(
+    results: Sequence[Graded],
+    worth: dict[str, Decimal],
+    students: Sequence[roster.Student] | None,
+    outputs: Outputs,
+) -> None:
     if outputs.csv:
         write_csv(outputs.csv, marksheet.as_csv(results))
     rows = [gradebook.Row(each, worth) for each in owners.portfolios(results, students)]
@@ -60,4 +69,3 @@ def grade(
             write_whole(outputs.feedback / name, page)
     for line in gradebook.troubles(rows):
         print(line, file=outputs.text)
-    return all(mark.status != NOT_GRADED for result in results for mark in result.marks)
