@@ -114,7 +114,7 @@ def estimate(
             return Estimate(name, worked.value, unit, slips, within, worked.question, variants)
 
         def knowing_a_copy(variant: Estimate) -> Estimate:
-            if all(are_apart(lesson.value, result) for result in variant.slips):
+            if not any(variant._is_near(lesson.value, result) for result in variant.slips):
                 return replace(variant, slips=variant.slips | {lesson.value: _COPIED})
             return variant
 
