@@ -27,7 +27,7 @@ def read(tmp_path, text, encoding="utf-8"):
 @pytest.mark.parametrize(
     "text, encoding",
     [
-        *((ROSTER, encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16", "cp1252")),
+        *((ROSTER, encoding) for encoding in ("utf-8", "utf-8-sig")),
         *((ROSTER.replace(",", delimiter), "utf-8") for delimiter in (";", "\t", " , ")),
         *((ROSTER.replace("\n", ending), "utf-8") for ending in ("\r\n", "\r", ",,\n,,\n\n")),
         (f"sep=,\nGPU memory, autumn\n\n{ROSTER}{ROSTER}", "utf-8"),
@@ -51,6 +51,12 @@ def test_a_short_roster_in_several_scripts_is_read_as_utf_8(tmp_path):
     assert found == [("s0", "Schüler Иван"), ("s1", "Muñoz Plain")]
 
 
+@pytest.mark.parametrize("encoding, line", [("cp1252", 2), ("mac_roman", 2), ("utf-16", 1)])
+def test_a_roster_in_another_encoding_is_refused_with_the_remedy(tmp_path, encoding, line):
+    with pytest.raises(ClassError, match=f'line {line}: .* Save it as "CSV UTF-8"'):
+        read(tmp_path, ROSTER, encoding)
+
+
 def test_a_bare_list_needs_no_heading(tmp_path):
     assert read(tmp_path, "007\n\n s02 \n") == [("007", ""), ("s02", "")]
 
@@ -67,7 +73,7 @@ def test_a_bare_list_needs_no_heading(tmp_path):
         ("name,id\nOne, Student,s01", "put the name in quotes"),
         ('id,name\ns01,"A\ns02,B\n', "line 2: a quote is not closed"),
         ("id\n1.23457E+11", "rounded the id"),
-        ("PK\x03\x04\0\0", "is not text"),
+        ("PK\x03\x04\0\0", "not UTF-8 text"),
     ],
 )
 def test_a_roster_that_could_be_misread_is_refused(tmp_path, text, words):

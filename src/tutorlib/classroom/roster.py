@@ -8,8 +8,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from bs4 import UnicodeDammit
-
 from tutorlib.classroom.errors import ClassError
 
 # Without their spaces and signs. Of the headings that a roster has, the first here gives the id.
@@ -85,9 +83,12 @@ def _text(path: Path) -> str:
         raise ClassError(f"{path} is a workbook. Save the roster as CSV.")
     if len(data) > _LARGEST:
         raise ClassError(f"{path} is larger than 1 MiB, which is too large for a roster.")
-    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup
-    if text is None or "\0" in text:
-        raise ClassError(f"{path} is not text. Save the roster as CSV, in UTF-8.")
+    text = data.decode("utf-8-sig", errors="replace")
+    for line, each in enumerate(text.splitlines(), 1):
+        if "\N{REPLACEMENT CHARACTER}" in each or "\0" in each:
+            raise ClassError(
+                f'{path}, line {line}: this is not UTF-8 text. Save it as "CSV UTF-8".'
+            )
     return text
 
 
