@@ -1,4 +1,5 @@
-from . import draw  # noqa: F401  (importing a module registers its answers)
+# Importing a module registers its answers.
+from . import attention, cuda, elementwise, products, rows, sequences  # noqa: F401
 from .draw import DRAW
 
 __all__ = ["DRAW"]
