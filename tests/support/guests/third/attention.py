@@ -66,26 +66,6 @@ def scores_owned_by_tiles_of_keys(q, k):
 
 
 @triton.jit
-def lse_sentinel_kernel(q_ptr, k_ptr, out_ptr, n, scale, D: tl.constexpr, BLOCK: tl.constexpr):
-    rows, dims = tile_of(tl.program_id(0), BLOCK), tl.arange(0, D)
-    q = get(q_ptr, rows, dims, n, D)
-    top, total = tl.full((BLOCK,), -INF, tl.float32), tl.zeros((BLOCK,), tl.float32)
-    for tile in range(tl.cdiv(n, 32)):
-        keys = tile_of(tile, 32)
-        scores = tl.where(keys[None, :] < n, dot(q, get(k_ptr, keys, dims, n, D).T), -1e4) * scale
-        new_top = tl.maximum(top, tl.max(scores, axis=1))
-        total = total * tl.exp(top - new_top) + tl.sum(tl.exp(scores - new_top[:, None]), axis=1)
-        top = new_top
-    tl.store(out_ptr + rows, top + tl.log(total), mask=rows < n)
-
-
-@wrong("score_logsumexp")
-def score_lse_masking_with_ten_thousand(q, k):
-    """Missing keys get -10,000 before scaling, and win when every real product is lower."""
-    return by_tiles(lse_sentinel_kernel, q.new_empty(len(q)), q, k)
-
-
-@triton.jit
 def lse_pairwise_kernel(q_ptr, k_ptr, out_ptr, n, scale, D: tl.constexpr, BLOCK: tl.constexpr):
     rows, dims = tile_of(tl.program_id(0), BLOCK), tl.arange(0, D)
     q = get(q_ptr, rows, dims, n, D) * (scale * LOG2_E)

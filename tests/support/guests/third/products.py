@@ -24,7 +24,7 @@ def matmul_plain_kernel(a_ptr, b_ptr, c_ptr, M, N, K, BLOCK: tl.constexpr, DEPTH
 
 @wrong("matmul")
 def matmul_with_stages_meant_for_fp16(a, b):
-    """Five stages of fp32 slabs 64 deep overflow shared memory once aligned sizes pipeline."""
+    """Five stages of fp32 slabs 64 deep need 320 KiB of shared memory, more than an H100 has."""
     (M, K), N = a.shape, b.shape[1]
     c, grid = a.new_empty(M, N), (triton.cdiv(M, 128), triton.cdiv(N, 128))
     matmul_plain_kernel[grid](a, b, c, M, N, K, 128, 64, num_stages=5, num_warps=8)
@@ -67,7 +67,8 @@ def matmul_alternate_kernel(a_ptr, b_ptr, c_ptr, M, N, K):
         inner = tile_of(slab, 16)
         acc += dot(get(a_ptr, rows, inner, M, K), get(b_ptr, inner, cols, K, N))
     inside = (rows[:, None] < M) & (cols[None, :] < N)
-    tl.atomic_add(c_ptr + rows[:, None] * N + cols[None, :], acc, mask=inside, sem="relaxed")
+    offs = rows[:, None].to(tl.int64) * N + cols[None, :]
+    tl.atomic_add(c_ptr + offs, acc, mask=inside, sem="relaxed")
 
 
 @right("matmul")

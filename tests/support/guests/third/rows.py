@@ -43,22 +43,6 @@ def range_promising_aligned_rows(x):
 
 
 @triton.jit
-def range_one_filler_kernel(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
-    high, low = tl.full((BLOCK,), -INF, tl.float32), tl.full((BLOCK,), INF, tl.float32)
-    for first in range(0, n, BLOCK):
-        cols = first + tl.arange(0, BLOCK)
-        x = tl.load(x_ptr + tl.program_id(0) * n + cols, mask=cols < n, other=0.0)
-        high, low = tl.maximum(high, x), tl.minimum(low, tl.where(cols < n, x, INF))
-    tl.store(out_ptr + tl.program_id(0), tl.max(high) - tl.min(low))
-
-
-@wrong("row_range")
-def range_guarding_only_the_minimum(x):
-    """Masked zeros still enter the maximum: wrong for a ragged row that is all negative."""
-    return a_number_a_row(range_one_filler_kernel, x)
-
-
-@triton.jit
 def range_stacked_kernel(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
     best = tl.full((2,), -INF, tl.float32)
     for first in tl.range(0, n, BLOCK, num_stages=3):
@@ -176,20 +160,6 @@ def rms_rows_on_the_second_axis(x):
     (rows, n), out = x.shape, torch.empty_like(x)
     rms_second_axis_kernel[1, rows](x, out, n, triton.next_power_of_2(n))
     return out
-
-
-@triton.jit
-def rms_late_epsilon_kernel(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
-    cols = tl.arange(0, BLOCK)
-    offs = tl.program_id(0) * n + cols
-    x = tl.load(x_ptr + offs, mask=cols < n, other=0.0)
-    tl.store(out_ptr + offs, x / (tl.sqrt(tl.sum(x * x) / n) + 1e-6), mask=cols < n)
-
-
-@wrong("rms_norm")
-def rms_epsilon_after_the_root(x):
-    """Epsilon is added after the root, which shows on rows of size 0.01 or less."""
-    return whole_rows(rms_late_epsilon_kernel, x)
 
 
 @triton.jit

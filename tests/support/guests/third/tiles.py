@@ -13,7 +13,7 @@ def get(ptr, rows, cols, height, width):
 @triton.jit
 def put(ptr, rows, cols, height, width, tile):
     inside = (rows[:, None] < height) & (cols[None, :] < width)
-    tl.store(ptr + rows[:, None] * width + cols[None, :], tile, mask=inside)
+    tl.store(ptr + rows[:, None].to(tl.int64) * width + cols[None, :], tile, mask=inside)
 
 
 @triton.jit
