@@ -35,7 +35,9 @@ def breakdown(
         return _out_of_bounds(error, watched.trace, fine_when_round)
     if isinstance(error, TimeUp):
         return causes.explained(_too_slow(watched, uses), causes.of_any_fault(watched))
-    return Finding(waste.LEFT_TO_PYTORCH if isinstance(error, Refused) else None, described(error))
+    if isinstance(error, Refused):
+        return Finding(waste.LEFT_TO_PYTORCH, described(error))
+    return Finding(error.cause if isinstance(error, KernelFault) else None, described(error))
 
 
 def _in_cuda(error: KernelFault, fine_when_round: bool) -> Finding:

@@ -14,7 +14,7 @@ class TritonUnavailable(ImportError):
 
 
 class KernelFault(Exception):
-    """For a CUDA kernel, it may have a `cause` in a few words, and has the `lines` at fault."""
+    """It may have a `cause` in a few words. For a CUDA kernel it has the `lines` at fault."""
 
     def __init__(self, *said: object, cause: str | None = None, lines: Sequence[int] = ()) -> None:
         super().__init__(*said)
@@ -51,23 +51,25 @@ class NotInterpreted(KernelRuleError):
 
 _RULES = {
     ("power of 2", "power of two"): (
+        "tile not a power of two",
         "Every side of a Triton tile must be a power of two (16, 32, 64, ...). Round the size up "
-        "with triton.next_power_of_2, and mask the lanes that you do not need."
+        "with triton.next_power_of_2, and mask the lanes that you do not need.",
     ),
     ("Input shapes should have",): (
+        "tile too thin for tl.dot",
         "tl.dot needs an inner dimension of at least 16, the depth of one tensor-core "
-        "instruction. Load a tile 16 deep, and pad it with a mask and other=0.0."
+        "instruction. Load a tile 16 deep, and pad it with a mask and other=0.0.",
     ),
 }
 
 
-def rule_behind(error: BaseException | None) -> str | None:
+def rule_behind(error: BaseException | None) -> KernelRuleError | None:
     """The rule that one of Triton's own errors refers to, if it is a common one."""
     while error is not None:
         said = str(getattr(error, "error_message", error))  # without the quoted source
-        for phrases, rule in _RULES.items():
+        for phrases, (cause, rule) in _RULES.items():
             if any(phrase in said for phrase in phrases):
-                return rule
+                return KernelRuleError(rule, cause=cause)
         error = error.__cause__
     return None
 

@@ -9,7 +9,7 @@ from tutorlib.exercises.runs import Draw, Inputs
 
 ROUND, RAGGED, SEVERAL = "round sizes", "ragged sizes", "several tiles"
 LARGE, NEGATIVE, TRANSPOSED = "large values", "large negative values", "a transposed view"
-PEAK = "one high value at the start"
+PEAK = "one high value at an end"
 VECTOR = 1501
 ROWS, COLS = 4, 781
 ROW_BYTES = 4 * ROWS * COLS
@@ -52,6 +52,6 @@ def score_rows(draw: Draw) -> dict[str, torch.Tensor]:
         NEGATIVE: draw(2, 100) - 300,
         FAR_DOWN: far_down(draw, 2, 100),
         "equal values": torch.zeros(2, 40),
-        PEAK: draw(1, 300) + 150 * (torch.arange(300) == 0),
+        PEAK: draw(2, 300) + 150 * (torch.arange(300) == torch.tensor([[0], [299]])),
         "long rows": 2 * draw(ROWS, COLS) + torch.linspace(0, 4, COLS),
     }

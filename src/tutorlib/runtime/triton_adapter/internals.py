@@ -47,7 +47,7 @@ def explain(error: Exception) -> None:
     if isinstance(error, triton.OutOfResources) and error.name == "shared memory":
         raise KernelRuleError(too_large(error.required, error.limit)) from error
     if not isinstance(error, KernelRuleError) and (rule := rule_behind(error)):
-        raise KernelRuleError(rule) from error
+        raise rule from error
 
 
 @contextmanager
