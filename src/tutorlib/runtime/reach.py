@@ -5,6 +5,7 @@ import dataclasses
 import dis
 import enum
 import inspect
+import re
 import sys
 import types
 from collections.abc import Iterator
@@ -52,7 +53,7 @@ class Reach:
             return self.describe(list(value.items()))
         if isinstance(value, NativeFunction):
             self.uses_cuda |= isinstance(value, CudaKernel)
-            self.texts.add(without_blanks(value.code))
+            self.texts.add(self.native_text_of(value.code))
             return value.__name__ + (str(value.defines) if value.defines else "")
         if isinstance(value, FastPath):
             if self.follows(value.module, ""):
@@ -85,6 +86,9 @@ class Reach:
 
     def text_of(self, source: str) -> str:
         return without_hints(source)
+
+    def native_text_of(self, code: str) -> str:
+        return without_blanks(code)
 
     def add_function(self, fn: types.FunctionType) -> None:
         if fn in self._seen:
@@ -207,7 +211,15 @@ def _member(node: ast.expr, scope: dict[str, Any]) -> Any:
     return None
 
 
+class _AnyLayout(Reach):
+    def text_of(self, source: str) -> str:
+        return ast.unparse(ast.parse(without_hints(source)))
+
+    def native_text_of(self, code: str) -> str:
+        return "".join(re.sub("//.*", "", code).split())
+
+
 def same_code(first: Any, second: Any) -> bool:
-    """Whether these are the same function of the user's, apart from comments and annotations."""
-    ours, theirs = Reach(), Reach()
+    """Whether these are one function of the user's, apart from layout, comments and annotations."""
+    ours, theirs = _AnyLayout(), _AnyLayout()
     return ours.describe(first) == theirs.describe(second) and ours.texts == theirs.texts

@@ -1,6 +1,7 @@
 """Notes, tables and source listings. They take the notebook's own text and background colours."""
 
 import inspect
+import textwrap
 from collections.abc import Mapping
 from html import escape
 from typing import Any
@@ -97,8 +98,26 @@ def table(rows: Mapping[Any, Mapping[str, Any]], title: str = "", source: str = 
     )
 
 
-def source(*functions: Any) -> Markdown:
-    """The source of these functions or Triton kernels, exactly as it runs; or given as text."""
+def _line_with(text: str, lines: list[str]) -> int:
+    for number, line in enumerate(lines):
+        if text in line:
+            return number
+    raise ValueError(f"No line of that source has {text!r}.")
+
+
+def source(*functions: Any, start: str = "", stop: str = "", folded: str = "") -> Markdown:
+    """The source of these functions or Triton kernels, exactly as it runs; or given as text.
+
+    It is shown from the first line that has `start`, up to the next line that has `stop`. With
+    `folded`, it opens at a click on those words.
+    """
     texts = (f if isinstance(f, str) else inspect.getsource(getattr(f, "fn", f)) for f in functions)
-    listing = "\n\n".join(texts)
-    return Markdown(f"```python\n{listing}```")
+    lines = "\n\n".join(texts).splitlines()
+    lines = lines[_line_with(start, lines) :]
+    if stop:
+        lines = lines[: 1 + _line_with(stop, lines[1:])]
+    code = textwrap.dedent("\n".join(lines)).rstrip()
+    listing = f'<div class="tutorlib-listing">\n\n```python\n{code}\n```\n\n</div>'
+    if folded:
+        listing = f"<details><summary>{escape(folded)}</summary>\n\n{listing}\n\n</details>"
+    return Markdown(listing)
