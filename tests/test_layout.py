@@ -31,11 +31,12 @@ MODULES = {
     ".".join(path.relative_to(SOURCE).with_suffix("").parts).removesuffix(".__init__"): path
     for path in sorted(SOURCE.glob("tutorlib/**/*.py"))
 }
-DISPLAY_METHODS = "__repr__", "_repr_html_", "_repr_mimebundle_", "message"
+DISPLAYED_BY = dict.fromkeys(["__repr__", "_repr_html_", "_repr_mimebundle_", "message"], "views")
+DISPLAYED_BY["_ipython_display_"] = "widgets"
 
 
 def imported_by(node, function=None):
-    """The modules of tutorlib that are imported here, except a result's `views` for its display."""
+    """The modules of tutorlib that are imported here, except those that display a result."""
     names = []
     if isinstance(node, ast.Import):
         names = [alias.name for alias in node.names]
@@ -43,7 +44,7 @@ def imported_by(node, function=None):
         members = [f"{node.module}.{alias.name}" for alias in node.names]
         names = [member if member in MODULES else node.module for member in members]
     for name in names:
-        if name in MODULES and not (function in DISPLAY_METHODS and layer(name) == "views"):
+        if name in MODULES and layer(name) != DISPLAYED_BY.get(function):
             yield name
     for child in ast.iter_child_nodes(node):
         yield from imported_by(child, node.name if isinstance(node, ast.FunctionDef) else function)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tutorlib import kernels, models, views, widgets
+    from tutorlib.course.workspace import progress
     from tutorlib.diagnosis.kernel_report import report
     from tutorlib.exercises.grader import check
     from tutorlib.exercises.handouts import hint, solution
@@ -30,6 +31,7 @@ __all__ = [
     "hint",
     "kernels",
     "models",
+    "progress",
     "report",
     "solution",
     "start",
@@ -50,6 +52,7 @@ _HOMES = {
     "check": "exercises.grader",
     "exercise": "exercises.own",
     "hint": "exercises.handouts",
+    "progress": "course.workspace",
     "report": "diagnosis.kernel_report",
     "solution": "exercises.handouts",
     "start": "lab",

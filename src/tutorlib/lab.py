@@ -156,7 +156,9 @@ class Lab(Meter):
         if guess is not None and not isinstance(guess, int | float):
             raise TypeError(f"A guess is a plain number, without quotes or a unit; got {guess!r}.")
         answer = Reading(actual, *getattr(actual, "sources", ["computed here"]), unit=unit)
-        said = "You made no guess." if guess is None else f"You guessed {pretty(guess, unit)}."
+        said = "" if journal.mode() == "render" else "You made no guess."  # a reader cannot
+        if guess is not None:
+            said = f"You guessed {pretty(guess, unit)}."
         display(note("info", f"The answer: {answer!r}.", said))
 
     def __repr__(self) -> str:

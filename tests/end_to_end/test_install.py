@@ -37,7 +37,7 @@ def clone(tmp_path):
     """A repository with one commit, of the files as they are now."""
     folder = tmp_path / "clone"
     litter = shutil.ignore_patterns("__pycache__", ".ipynb_checkpoints")
-    for name in ("src", "notebooks", "docs", "tests/released"):
+    for name in ("src", "notebooks", "docs", "labextension", "tests/released"):
         shutil.copytree(ROOT / name, folder / name, ignore=litter)
     for name in ("pyproject.toml", "README.md", ".gitignore"):
         shutil.copy(ROOT / name, folder)
@@ -77,6 +77,7 @@ def test_an_install_runs_lesson_09_from_an_empty_folder(tmp_path, clone, python,
     assert Path(home).is_relative_to(tmp_path / "env")
     assert missing == [] and set(claims) == {"holds"}
     assert (Path(home).parent / "recordings/h200/02_arithmetic_intensity.json").exists()
+    assert (tmp_path / "env/share/jupyter/labextensions/tutorlib/package.json").exists()
     assert (Path(home).parent / "material/tests/released/0.1.0/notebooks").is_dir()
 
 

@@ -74,7 +74,7 @@ def test_the_ranking_and_how_few_operators_matter():
         3,
         4,
     ]
-    assert "1 make 50% of the EDP, 2 make 80% and 3 make 90%" in repr(found)
+    assert "it takes 1 to make 50% of the EDP, 2 for 80% and 3 for 90%" in repr(found)
     with pytest.raises(ValueError, match="from 0 to 1"):
         found.operators_for(80)
 

@@ -60,7 +60,7 @@ def test_an_error_is_shown_and_the_widget_stays_alive():
         return kernels.attention(x, x, x, block_m=block)
 
     panel = widgets.programs(attention, torch.randn(1, 1, 40, 16), block=[16, 32, 200])
-    assert "Program 2 of 3" in move(panel, program=2)
+    assert "Program 2, of programs 0 to 2" in move(panel, program=2)
     assert "power of two" in move(panel, block=200)
     assert "All 2 programs" in move(panel, block=32)
 
@@ -81,7 +81,7 @@ def test_a_tile_that_cannot_fit_says_why_and_what_does(lesson_attention, gpu, li
     panel = widgets.attention_explorer(tutorlib.start("any", recording="H100"), lesson_attention)
     assert "needs" not in move(panel, gpu=gpu)
     said = move(panel, block_m=128, block_n=128)
-    assert f"may have {limit}" in said and "stages fits" in said
+    assert f"may have {limit}" in said and re.search(r"(1 stage|[2-9] stages) fits", said)
     assert "roofline" in move(panel, gpu="H100")
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import nbformat
 
 from tutorlib.classroom.notebooks import read
+from tutorlib.course import contents
 from tutorlib.course.runner import CourseError
 from tutorlib.measure.files import write_whole
 
@@ -40,16 +41,32 @@ def _install(repository: str, code: str) -> str:
     )
 
 
-def copy_of(lesson: Path, repository: str) -> Any:
-    """With no outputs, a badge and an install cell, and links that work there."""
-    copies = f"{_COLAB}/github/{repository}/blob/main/{FOLDER}"
-    notebook = read(lesson)
+def _copies(repository: str) -> str:
+    return f"{_COLAB}/github/{repository}/blob/main/{FOLDER}"
+
+
+def _relinked(path: Path, repository: str) -> Any:
+    """With no outputs, and links that work there."""
+    copies, notebook = _copies(repository), read(path)
     for cell in notebook.cells:
         if cell.cell_type == "code":
             cell.outputs, cell.execution_count = [], None
         else:
-            text = re.sub(r"\]\((\d\d_\w+\.ipynb)", rf"]({copies}/\1", cell.source)
+            text = re.sub(r"\]\((\w+\.ipynb)", rf"]({copies}/\1", cell.source)
             cell.source = text.replace("](../", f"](https://github.com/{repository}/blob/main/")
+    return notebook
+
+
+def contents_of(path: Path, repository: str) -> Any:
+    """Without the learner's progress, since Colab keeps no folder of lessons."""
+    notebook = _relinked(path, repository)
+    notebook.cells = [c for c in notebook.cells if "notebook-only" not in c.metadata.get("tags", [])]
+    return notebook
+
+
+def copy_of(lesson: Path, repository: str) -> Any:
+    """With a badge and an install cell."""
+    copies, notebook = _copies(repository), _relinked(lesson, repository)
     code = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "code")
     badge = f"[![Open in Colab]({_COLAB}/assets/colab-badge.svg)]({copies}/{lesson.name})"
     notebook.cells.insert(0, nbformat.v4.new_markdown_cell(badge, id="colab-badge"))
@@ -67,3 +84,6 @@ def write_copies(lessons: Sequence[Path], address: str, folder: Path) -> Iterato
     for lesson in lessons:
         write_whole(folder / lesson.name, nbformat.writes(copy_of(lesson, repository)) + "\n")
         yield folder / lesson.name
+    for path in lessons[0].parent.glob(contents.NOTEBOOK):
+        write_whole(folder / path.name, nbformat.writes(contents_of(path, repository)) + "\n")
+        yield folder / path.name

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from tutorlib.exercises import catalog, speed
+from tutorlib.exercises import catalog, progress, speed
 from tutorlib.exercises.estimates import Estimate
 from tutorlib.exercises.handouts import answer_in, handout
 from tutorlib.exercises.kernel_tasks import KernelTask
@@ -52,6 +52,8 @@ def check(name: str, answer: Any, *, seed: int = 0, vary: bool = False) -> Verdi
         return Verdict(name, NOT_ATTEMPTED, task.terms + offer)
     with tidy_interrupts():
         verdict = task.grade(answer, seed)
+        if verdict.passed:
+            progress.note_pass(name)
         if verdict.passed and isinstance(task, KernelTask) and task.timed and (gpu := live_gpu()):
             timing = speed.beside(answer, answer_in(handout(name).code, name), task, gpu)
             return replace(verdict, detail=f"{verdict.detail}\n{timing}")

@@ -36,6 +36,12 @@ def _code_in(markdown: str) -> str:
     return markdown.split("```python\n")[1].split("```")[0]
 
 
+def as_a_cell(code: str, name: str) -> str:
+    """A stub or a solution, with the line that checks it."""
+    gap = "\n\n" if re.search(r"^def ", code, flags=re.MULTILINE) else ""
+    return f'{code}{gap}tutorlib.check("{name}", my_{name})\n'
+
+
 @cache
 def handout(name: str) -> Handout:
     lesson, _ = catalog.find(name)
@@ -81,5 +87,8 @@ def hint(name: str, number: int = 1) -> Markdown:
 
 
 def solution(name: str) -> Markdown:
-    """An exercise's solution, with the reasons for it."""
-    return _has_no("solution", name) if catalog.is_own(name) else Markdown(handout(name).solution)
+    """An exercise's solution, with the reasons for it. Pasted into a cell, it checks itself."""
+    if catalog.is_own(name):
+        return _has_no("solution", name)
+    given = handout(name)
+    return Markdown(given.solution.replace(given.code, as_a_cell(given.code, name), 1))

@@ -49,3 +49,8 @@ class Verdict:
         if self.map:
             parts.append(maps.marked(self.map))
         return text.stacked(*parts)._repr_mimebundle_()
+
+    def _ipython_display_(self) -> None:
+        from tutorlib.widgets.help_buttons import display_with_help
+
+        display_with_help(self.name, self._repr_mimebundle_())

@@ -6,6 +6,7 @@ from typing import Any
 from tutorlib.measure.reading import Reading
 from tutorlib.model_cost.analysis import Analysis
 from tutorlib.model_cost.pricing import Cost, Op, total
+from tutorlib.models.units import counted
 from tutorlib.views.base import View
 from tutorlib.views.charts import stacked_bars
 from tutorlib.views.text import note, stacked, table
@@ -134,7 +135,7 @@ def fusion(analysis: Analysis, *, top: int = _MOST_ROWS) -> View:
     totals = {"unfused": _totals(analysis.unfused()), "fused": _totals(fused)}
     shown = [table(totals, "in all", source=_origin(analysis))]
     if hidden := sum(map(len, groups)) - len(rows):
-        shown.insert(0, note("info", f"{hidden} more operators are fused, in smaller kernels."))
+        shown.insert(0, note("info", f"Smaller kernels fuse {counted(hidden, 'more operator')}."))
     if rows:
         shown.insert(0, table(rows, "fused kernel, and operator", source=_origin(analysis)))
     return stacked(*shown)
@@ -160,18 +161,26 @@ def unknown_operators(analysis: Analysis) -> list[View]:
     """A warning, if there are any."""
     if not analysis.unknown_ops:
         return []
-    counted = "Each counts one launch and its tensors' bytes, so the totals may be too low."
-    return [note("skipped", f"No cost rule for: {', '.join(analysis.unknown_ops)}.", counted)]
+    instead = "Each counts one launch and its tensors' bytes, so the totals may be too low."
+    return [note("skipped", f"No cost rule for: {', '.join(analysis.unknown_ops)}.", instead)]
+
+
+def _the_few_that_matter(analysis: Analysis) -> str:
+    if len(analysis.ops) < 2:
+        return ""
+    half, most, nearly_all = (analysis.operators_for(share) for share in (0.5, 0.8, 0.9))
+    return (
+        f"Of {len(analysis.ops)} operators, it takes {half} to make 50% of the EDP, {most} for 80% "
+        f"and {nearly_all} for 90%."
+    )
 
 
 def overview(analysis: Analysis, *, chart: bool = True) -> View:
     by = "operator" if len(analysis.ops) <= _MOST_ROWS else "name"
-    counts = (analysis.operators_for(share) for share in (0.5, 0.8, 0.9))
-    few = "Of {} operators, {} make 50% of the EDP, {} make 80% and {} make 90%."
     edp = Reading(analysis.edp, "modelled", unit="J·s")
     shown = [
         costs(analysis, by),
-        note("info", f"EDP: {edp!r}.", few.format(len(analysis.ops), *counts)),
+        note("info", f"EDP: {edp!r}.", _the_few_that_matter(analysis)),
         *_beside_the_measurement(analysis),
         *unknown_operators(analysis),
     ]

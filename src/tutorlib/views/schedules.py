@@ -1,7 +1,7 @@
 """Sketches of how attention's work is shared out, in training, in decoding and in chunks."""
 
 from tutorlib.models import GPU
-from tutorlib.models.units import ceil_div, require_at_least
+from tutorlib.models.units import ceil_div, counted, require_at_least
 from tutorlib.views.base import EMPTY, MUTED, PAPER, TINTS, View
 from tutorlib.views.svg import MARGIN, WIDTH, Canvas
 
@@ -45,7 +45,7 @@ def gradient_owners(n: int, block: int, atomics: bool) -> View:
 def cache_splits(gpu: GPU, heads: int, *splits: int) -> View:
     """For each number of `splits`: the cache of `heads` heads cut up, and the SMs given work."""
     require_at_least(1, heads=heads, splits=min(splits, default=0))
-    canvas = Canvas(f"One query for each of {heads} heads, on the {gpu.name}")
+    canvas = Canvas(f"One query a head, for {counted(heads, 'head')}, on the {gpu.name}")
     height, span, right = 80, 400, 456
     across = ceil_div(gpu.sms, 6)
     for index, count in enumerate(splits):
@@ -88,4 +88,4 @@ def chunk_map(n: int, chunk: int) -> View:
     for row, (fill, words) in enumerate(key):
         canvas.rect(384, 72 + 26 * row, 16, 16, fill, MUTED)
         canvas.text(408, 80 + 26 * row, words, size=13)
-    return canvas.finish(top + side, f"A sketch. One program takes the {n // chunk} steps in turn.")
+    return canvas.finish(top + side, f"A sketch. One program takes {counted(n // chunk, 'step')}.")

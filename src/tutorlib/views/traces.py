@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from tutorlib.models.units import counted
 from tutorlib.tracing.footprint import Footprint, footprints
 from tutorlib.tracing.tile_walk import tile_walk
 from tutorlib.tracing.tracer import Trace
@@ -67,15 +68,19 @@ def _key(prints: list[Footprint], labels: list[str], whole: bool) -> Iterator[st
         yield "Pale: not touched."
 
 
+def _title(programs: int, program: int | None) -> str:
+    if programs == 1:
+        return "The only program"
+    if program is None:
+        return f"All {programs} programs"
+    return f"Program {program}, of programs 0 to {programs - 1}"
+
+
 def accesses(trace: Trace, program: int | None = None) -> View:
     """Each tensor, marked with the programs that touched it, or with one `program`'s accesses."""
     prints = footprints(trace, program)
     whole = program is None
-    canvas = Canvas(
-        f"Program {program or 0} of {trace.programs}"
-        if not whole or trace.programs == 1
-        else f"All {trace.programs} programs"
-    )
+    canvas = Canvas(_title(trace.programs, program))
     if not prints:
         return canvas.finish(30, "No kernel loaded or stored anything.")
     span = WIDTH - 2 * MARGIN
@@ -121,8 +126,8 @@ def score_tiles(trace: Trace) -> View:
         if visit.step == 1 and h >= 12:
             canvas.text(left - 6, y + h / 2, f"program {visit.program}", size=11, anchor="end")
     facts = [
-        f"{trace.programs} programs visit {len(walk.visits)} tiles,",
-        f"which cover {walk.covered:.0%} of the score matrix.",
+        f"{counted(trace.programs, 'program')}, and {counted(len(walk.visits), 'tile')}",
+        f"covering {walk.covered:.0%} of the score matrix.",
         "",
         f"{trace.bytes_loaded:,} bytes are loaded,",
         f"and {trace.bytes_stored:,} are stored.",

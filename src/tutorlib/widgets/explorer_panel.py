@@ -13,6 +13,7 @@ from tutorlib.measure.meter import Meter
 from tutorlib.measure.reading import Reading
 from tutorlib.models.gpus import GPU, TENSOR_COLUMNS
 from tutorlib.models.tiling import Tile
+from tutorlib.models.units import counted
 from tutorlib.runtime.errors import too_large
 from tutorlib.views.base import View
 from tutorlib.views.text import note
@@ -26,6 +27,10 @@ _LABELS = {
     "warps": "warps",
     "stages": "pipeline stages",
 }
+
+
+def _it_fits(tile: Tile) -> str:
+    return f"{tile.block_m} × {tile.block_n} with {counted(tile.stages, 'stage')} fits."
 
 
 class Explorer(Panel):
@@ -90,8 +95,7 @@ class Explorer(Panel):
 
         if shared > card.shared_per_block:
             other = bench.nearest_that_fits(tile, card)
-            fits = other and f"{other.block_m} × {other.block_n} with {other.stages} stages fits."
-            why = too_large(shared, card.shared_per_block, fits or "")
+            why = too_large(shared, card.shared_per_block, _it_fits(other) if other else "")
             yield note("false", why, self._about_a_model(costs["shared"]))
             return
         yield note("info", self._verdict(card, held, costs), self._about_time(card, time))
@@ -127,7 +131,7 @@ class Explorer(Panel):
     def _about_a_model(self, shared: float) -> str:
         if isinstance(shared, Reading) and not shared.source.startswith("modelled"):
             return ""
-        return f"That is modelled. {self.button.description} gives the compiler's figure."
+        return f"That is modelled.{self._offer_to_compile()}"
 
     def _about_time(self, card: GPU, time: float | None) -> str:
         if time:
@@ -136,6 +140,9 @@ class Explorer(Panel):
             return "Press Measure to time it."
         if self._lab.recording and card.name == self._lab.recording.gpu.name:
             return "Time: not recorded for this code."
-        return (
-            f"No time is known on this GPU. {self.button.description} gives the compiler's figures."
-        )
+        return f"No time is known on this GPU.{self._offer_to_compile()}"
+
+    def _offer_to_compile(self) -> str:
+        if journal.mode() == "render":  # a saved lesson has no button
+            return ""
+        return f" {self.button.description} gives the compiler's figures."

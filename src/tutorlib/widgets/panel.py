@@ -93,6 +93,7 @@ class Panel:
 
         def press(_: Any = None) -> None:
             self.button.disabled = True
+            self.redraw()  # which clears the error of an earlier press
             try:
                 with self._reporting():
                     action(**self.values)
