@@ -31,14 +31,16 @@ def find_chromium() -> str | None:
 
 
 @contextmanager
-def serving(folder: Path) -> Iterator[Callable[[str], Page]]:
-    """Yields a function that opens a lesson and returns its page."""
-    shutil.copytree(NOTEBOOKS, folder / "notebooks")
+def serving(folder: Path, *, with_outputs: bool = True) -> Iterator[Callable[[str], Page]]:
+    """Runs `tutorlib lab`. Yields a function that opens a lesson and returns its page."""
+    if with_outputs:
+        shutil.copytree(NOTEBOOKS, folder / "notebooks")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     home, token = f"http://127.0.0.1:{port}/lab", secrets.token_hex(16)
     homes = {f"JUPYTER_{kind}_DIR": str(folder / kind) for kind in ("CONFIG", "DATA", "RUNTIME")}
-    command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--expose-app-in-browser"]
+    command = [sys.executable, "-m", "tutorlib", "lab", "notebooks"]
+    command += ["--", "--no-browser", "--expose-app-in-browser"]
     command += ["--ip=127.0.0.1", f"--port={port}", f"--IdentityProvider.token={token}"]
     command += ["--LabApp.news_url=", "--LabApp.extension_manager=readonly"]
     command += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
@@ -46,7 +48,7 @@ def serving(folder: Path) -> Iterator[Callable[[str], Page]]:
         command.append("--allow-root")
     for plugin, choices in PREFERENCES.items():
         file = folder / f"CONFIG/lab/user-settings/@jupyterlab/{plugin}.jupyterlab-settings"
-        file.parent.mkdir(parents=True)
+        file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(json.dumps(choices))
     settings = os.environ | homes | {journal.MODE: "", journal.RECORDING: "H100"}
     with (folder / "server.log").open("w") as log:
@@ -76,7 +78,7 @@ def open_lesson(page: Page, name: str) -> Page:
             }
             await jupyterapp.commands.execute('docmanager:open', {path});
         }""",
-        f"notebooks/{name}.ipynb",
+        f"{name}.ipynb",
     )
     page.wait_for_function(
         "jupyterapp.shell.currentWidget?.sessionContext?.session?.kernel"

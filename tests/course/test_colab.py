@@ -52,6 +52,9 @@ def test_each_copy_asks_for_a_gpu_installs_first_and_has_no_relative_link(tmp_pa
         assert not any(cell.outputs for cell in code)
         prose = "".join(cell.source for cell in copy.cells if cell.cell_type == "markdown")
         assert not re.findall(r"\]\((?!https://)[\w./]+\.(?:md|ipynb)", prose)
+    contents = notebooks.read(tmp_path / "contents.ipynb")
+    assert {cell.cell_type for cell in contents.cells} == {"markdown"}
+    assert all(f"/colab/{lesson.name})" in str(contents.cells) for lesson in LESSONS)
 
 
 def test_the_package_admits_what_colab_has():

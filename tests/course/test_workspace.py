@@ -75,6 +75,19 @@ def test_an_upgrade_replaces_only_what_was_untouched(tmp_path, release, lab):
     assert [code(tmp_path / "mine" / name) for name in (NAME, NEWER)] == ["mine", "mine"]
 
 
+def test_a_lesson_that_was_merely_run_is_left_alone_and_not_mentioned(tmp_path, release, lab):
+    lab()
+    path = tmp_path / "mine" / NAME
+    notebook = notebooks.read(path)
+    notebook.cells[0].outputs = [nbformat.v4.new_output("stream", text="my own timing")]
+    notebook.cells.append(nbformat.v4.new_code_cell(""))  # as Shift+Enter adds at the end
+    notebook.metadata.language_info = {"name": "python", "version": "3.14.1"}
+    nbformat.write(notebook, path)
+    assert "up to date" in lab() and "my own timing" in path.read_text()
+    release("second")
+    assert NEWER in lab() and "my own timing" in path.read_text()
+
+
 @pytest.mark.parametrize("ledger", [None, "", "[]", '{"format": 9, "files": {}}', '{"format": 1}'])
 def test_without_a_readable_ledger_nothing_is_replaced(tmp_path, release, lab, ledger):
     lab()
@@ -110,11 +123,11 @@ def test_a_folder_that_will_not_do_is_named(tmp_path, release, capsys, folder, w
     assert words in capsys.readouterr().err
 
 
-def test_it_opens_the_first_lesson_and_passes_options_on(tmp_path, release, monkeypatch):
+def test_it_opens_the_contents_and_passes_options_on(tmp_path, release, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(os, "execv", lambda _, command: sys.exit(command))
     with pytest.raises(SystemExit) as started:
         main(["lab", "--", "--port", "8890"])
     home = tmp_path / "my-lessons"
-    expected = ["jupyterlab", str(home / NAME), f"--ServerApp.root_dir={home}", "--port", "8890"]
-    assert started.value.code[2:] == expected
+    opened = [str(home / "contents.ipynb"), f"--ServerApp.root_dir={home}"]
+    assert started.value.code[2:] == ["jupyterlab", *opened, "--port", "8890"]

@@ -11,6 +11,7 @@ from support.repeats import with_repeats
 from tutorlib import widgets
 from tutorlib.classroom import notebooks
 from tutorlib.course import runner
+from tutorlib.exercises import catalog
 
 pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
@@ -24,9 +25,9 @@ LESSONS = {path.stem: widgets_in(path) for path in runner.lessons(driver.NOTEBOO
 WITH_WIDGETS = [name for name, calls in LESSONS.items() if calls]
 
 
-@pytest.fixture(scope="module")
-def open_lesson(tmp_path_factory):
-    with driver.serving(tmp_path_factory.mktemp("lab")) as opener:
+@pytest.fixture
+def open_lesson(tmp_path):
+    with driver.serving(tmp_path) as opener:
         yield opener
 
 
@@ -55,6 +56,53 @@ def test_every_control_moves_without_an_error(open_lesson, lesson):
             shown.append(driver.drawn(widget))
         assert shown[0] and any(later != shown[0] for later in shown[1:]), f"{name} never moved"
     assert met == LESSONS[lesson]
+
+
+def test_cuda_is_coloured_as_cpp_and_a_long_cell_counts_its_seconds(open_lesson):
+    page = open_lesson("03_coalescing")
+    cell = driver.show_cell(page, "__global__")
+
+    def colour_of(word):
+        return cell.get_by_text(word, exact=True).last.evaluate("e => getComputedStyle(e).color")
+
+    expect(cell.locator(".tutorlib-cpp").first).to_be_visible(timeout=60_000)
+    assert len({colour_of("if"), colour_of("threadIdx"), colour_of("tutorlib")}) > 1
+    assert colour_of("threadIdx") != cell.get_by_text('r"""').first.evaluate(
+        "e => getComputedStyle(e).color"
+    )
+
+    cell = driver.show_cell(page, "tutorlib.start")
+    cell.locator(".cm-content").fill("input()  # which runs until it is answered")
+    page.keyboard.press("Control+Enter")
+    expect(cell.locator(".tutorlib-running")).to_contain_text("Running for", timeout=60_000)
+    cell.locator(".jp-Stdin-input").press("Enter")
+    expect(page.locator(".tutorlib-running")).to_have_count(0, timeout=60_000)
+
+
+def test_a_pass_with_a_hint_is_in_the_contents_after_a_restart(tmp_path):
+    first, second = catalog.lessons()["01"][:2]
+    with driver.serving(tmp_path, with_outputs=False) as open_lesson:
+        expect(open_lesson("contents").get_by_text("passed none")).to_be_visible(timeout=60_000)
+        page = open_lesson("01_memory_hierarchy")
+        driver.edit_and_run(page, "tutorlib.start", "", "")
+        driver.edit_and_run(page, f'check("{first.name}"', "", "")
+        cell = driver.show_cell(page, f'check("{first.name}"')
+        for button, words in [("Hint", "Hint 1 of"), ("Hint", "Hint 2 of"), ("Original", "again")]:
+            cell.get_by_role("button", name=button).click()
+            expect(cell.locator(".tutorlib-help")).to_contain_text(words, timeout=60_000)
+        cell.get_by_role("button", name="Solution").click()
+        expect(cell.locator(".tutorlib-help")).not_to_contain_text("To start again")
+        cell.locator(".cm-content").fill(cell.locator(".tutorlib-help pre").inner_text())
+        page.keyboard.press("Control+Enter")
+        expect(cell).to_contain_text(f"{first.name}: passed", timeout=60_000)
+
+    with driver.serving(tmp_path, with_outputs=False) as open_lesson:  # the lesson was not saved
+        page = open_lesson("contents")
+        expect(page.get_by_text("You have passed 1 of")).to_be_visible(timeout=60_000)
+        expect(page.locator(".jp-OutputArea table")).to_contain_text(f"✓ {first.name}")
+        page.locator(".jp-OutputArea p", has_text="Next:").get_by_text(second.name).click()
+        statement = page.locator(".jp-MarkdownCell strong", has_text=second.name)
+        expect(statement).to_be_in_viewport(timeout=60_000)
 
 
 def test_a_live_widget_follows_its_slider_and_an_edit_and_a_saved_one_is_a_picture(open_lesson):

@@ -60,7 +60,9 @@ def _relinked(path: Path, repository: str) -> Any:
 def contents_of(path: Path, repository: str) -> Any:
     """Without the learner's progress, since Colab keeps no folder of lessons."""
     notebook = _relinked(path, repository)
-    notebook.cells = [c for c in notebook.cells if "notebook-only" not in c.metadata.get("tags", [])]
+    notebook.cells = [
+        c for c in notebook.cells if "notebook-only" not in c.metadata.get("tags", [])
+    ]
     return notebook
 
 

@@ -61,7 +61,9 @@ def display_with_help(name: str, verdict: dict[str, str]) -> None:
     if journal.mode() == "render" or name not in catalog.names() or catalog.is_own(name):
         display(verdict, raw=True)
         return
-    html = f'<style>{_HIDE_DEAD_BUTTONS}</style><div class="tutorlib-verdict">{verdict["text/html"]}'
+    html = (
+        f'<style>{_HIDE_DEAD_BUTTONS}</style><div class="tutorlib-verdict">{verdict["text/html"]}'
+    )
     display(verdict | {"text/html": f"{html}</div>"}, raw=True)
     view = {"version_major": 2, "version_minor": 0, "model_id": Help(name).root.model_id}
     display({WIDGET_MIME: view}, raw=True)
