@@ -8,9 +8,12 @@ sys.path.insert(0, str(Path(__file__).parent))
 project = html_title = "GPU memory"
 root_doc = "README"
 include_patterns = ["README.md", "docs/*.md", "notebooks/*.ipynb"]
-extensions = ["myst_nb", "sphinx.ext.mathjax", "sphinx-mathjax-offline", "course_pages"]
+extensions = ["myst_nb", "sphinx.ext.mathjax", "sphinx-mathjax-offline"]
+extensions += ["course_pages", "lesson_pages", "cuda_lexer", "paragraph_search"]
+templates_path = ["templates"]
 
 nb_execution_mode = "off"  # `tutorlib render` has saved the outputs
+nb_code_prompt_show, nb_code_prompt_hide = "Show the code", "Hide the code"
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3
 highlight_language = "text"
@@ -18,4 +21,5 @@ highlight_language = "text"
 html_theme = "furo"
 html_static_path = ["static"]
 html_css_files = ["course.css"]
+html_js_files = [(name, {"defer": "defer"}) for name in ("panels.js", "forms.js", "scrolling.js")]
 html_copy_source = html_show_copyright = html_show_sphinx = False

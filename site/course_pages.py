@@ -1,7 +1,6 @@
 """Makes a site of files that are written to be read in a repository.
 
-It adds the table of contents, links each term that a lesson defines to the glossary, and rewords
-the note on a widget's picture, since a web page cannot run its cell.
+It adds the table of contents, and links each term that a lesson defines to the glossary.
 """
 
 import re
@@ -35,8 +34,9 @@ def _entries(root: Path) -> dict[str, tuple[str, str]]:
 def add_contents(app: Any, page: str, source: list[str]) -> None:
     if page != app.config.root_doc:
         return
-    lessons = sorted(name for name in app.env.found_docs if name.startswith("notebooks/"))
+    lessons = sorted(name for name in app.env.found_docs if re.match(r"notebooks/\d", name))
     parts = {
+        "The course": ["notebooks/contents"],
         "The core": [name for name in lessons if name < _LAST_OF_THE_CORE],
         "Electives": [name for name in lessons if name > _LAST_OF_THE_CORE],
         "Manual": re.findall(r"^\| \[.*?\]\((docs/\w+)\.md\)", source[0], flags=re.MULTILINE),
@@ -65,12 +65,6 @@ def link_terms(app: Any, tree: Any, page: str) -> None:
             bold.replace_self(link)
 
 
-def reword_stills(app: Any, page: str, template: str, context: dict[str, Any], tree: Any) -> None:
-    if "body" in context:
-        there = "In JupyterLab, this picture has controls."
-        context["body"] = context["body"].replace("Run this cell to get the controls.", there)
-
-
 def add_index(app: Any, failure: Exception | None) -> None:
     if failure is None:
         (app.outdir / "index.html").write_text(_REDIRECT)
@@ -79,6 +73,5 @@ def add_index(app: Any, failure: Exception | None) -> None:
 def setup(app: Any) -> dict[str, bool]:
     app.connect("source-read", add_contents)
     app.connect("doctree-resolved", link_terms)
-    app.connect("html-page-context", reword_stills)
     app.connect("build-finished", add_index)
     return {"parallel_read_safe": True}

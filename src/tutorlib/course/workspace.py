@@ -47,7 +47,7 @@ class Outcome:
     kept: dict[str, str | None] = field(default_factory=dict)
 
 
-def _without_outputs(path: Path) -> Any:
+def without_outputs(path: Path) -> Any:
     notebook = read(path)
     for cell in notebook.cells:
         if cell.cell_type == "code":
@@ -60,7 +60,7 @@ def _without_outputs(path: Path) -> Any:
 def _handouts(source: Path, folder: Path) -> Iterator[tuple[str, str]]:
     notebooks = source / "notebooks"
     for path in [*runner.lessons(notebooks), *notebooks.glob(contents.NOTEBOOK)]:
-        notebook = _without_outputs(path)
+        notebook = without_outputs(path)
         contents.fill_in(notebook, folder, notebooks)
         yield path.name, nbformat.writes(notebook) + "\n"
     for path in sorted(source.glob("docs/*.md")):

@@ -3,7 +3,7 @@
 import hashlib
 import math
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import combinations, product
@@ -56,29 +56,43 @@ class Estimate:
             seen = f"Expected a plain number, without quotes or a unit; got {answer!r:.60}."
         elif not _is_finite(answer):
             seen = "Expected a finite number."
-        elif self._is_near(float(answer), self.value):
-            return Verdict(self.name, PASSED, f"The answer is {pretty(self.value, self.unit)}.")
         else:
-            return Verdict.failing(self.name, self._diagnose(float(answer)))
+            return self._verdict_on(float(answer))
         return Verdict.failing(self.name, Finding(None, seen))
 
     def _is_near(self, number: float, target: float) -> bool:
         return abs(number - target) <= max(self.within, 1e-9) * abs(target)
 
-    def _diagnose(self, number: float) -> Finding:
-        for result, (cause, advice) in self.slips.items():
-            if self._is_near(number, result):
-                return Finding(cause, advice)
-        for power in (-3, -2, -1, 1, 2, 3):
-            if any(self._is_near(number, self.value * base**power) for base in (1000, 1024)):
-                return Finding("wrong unit", f"The digits are right. {self.terms}")
-        decimal = (self.value * 1.024**power for power in (1, 2, 3))
-        if self.unit.endswith("iB") and any(math.isclose(number, x, rel_tol=2e-3) for x in decimal):
-            return Finding("wrong unit", f"{self.unit} counts in powers of 1,024, not of 1,000.")
+    def known_answers(self) -> Iterator[tuple[float, float, Verdict]]:
+        """A number, how far from it an answer may be, and its verdict. The first that fits counts."""
+
+        def known(target: float, verdict: Verdict, within: float = self.within) -> Any:
+            return target, max(within, 1e-9) * abs(target), verdict
+
+        def failing(cause: str, advice: str) -> Verdict:
+            return Verdict.failing(self.name, Finding(cause, advice))
+
+        right = f"The answer is {pretty(self.value, self.unit)}."
+        yield known(self.value, Verdict(self.name, PASSED, right))
+        for result, slip in self.slips.items():
+            yield known(result, failing(*slip))
+        for power, base in product((-3, -2, -1, 1, 2, 3), (1000, 1024)):
+            advice = f"The digits are right. {self.terms}"
+            yield known(self.value * base**power, failing("wrong unit", advice))
+        for power in (1, 2, 3) if self.unit.endswith("iB") else ():
+            advice = f"{self.unit} counts in powers of 1,024, not of 1,000."
+            yield known(self.value * 1.024**power, failing("wrong unit", advice), 2e-3)
+
+    def _verdict_on(self, number: float) -> Verdict:
+        for target, margin, verdict in self.known_answers():
+            if abs(number - target) <= margin:
+                return verdict
         if not self.within and not math.isclose(number, round(number)):
-            return Finding(None, "The answer is a whole number. Must something be rounded?")
-        side = "high" if number > self.value else "low"
-        return Finding(None, f"{pretty(number)} is too {side}. {self.terms}")
+            seen = "The answer is a whole number. Must something be rounded?"
+        else:
+            side = "high" if number > self.value else "low"
+            seen = f"{pretty(number)} is too {side}. {self.terms}"
+        return Verdict.failing(self.name, Finding(None, seen))
 
 
 class Worked(NamedTuple):

@@ -56,6 +56,7 @@ class Panel:
     def __init__(self, draw: Callable[..., Iterable[View]], **choices: Choice) -> None:
         self._draw, self._choices = draw, choices
         self.controls = {name: choice.build() for name, choice in choices.items()}
+        self.fallbacks: dict[str, Any] = {}  # where `offer` would send each control
         self.views: list[View] = []
         self._drawing = False
         self.status = ipywidgets.HTML()
@@ -81,11 +82,11 @@ class Panel:
 
         It keeps its value if it can, and else moves to `otherwise` or to the first.
         """
-        control = self.controls[name]
+        control, self.fallbacks[name] = self.controls[name], otherwise or options[0]
         if list(control.options) != list(options):
             value = control.value
             control.options = list(options)
-            control.value = value if value in options else otherwise or options[0]
+            control.value = value if value in options else self.fallbacks[name]
         return control.value
 
     def add_button(self, label: str, action: Callable[..., None]) -> None:

@@ -1,0 +1,40 @@
+"""The settings that the site offers, where a widget has too many to draw them all beforehand.
+
+They must answer every thing to try under that widget. A control that is not named keeps all.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+Rule = Callable[[Sequence[Any]], list[Any]]
+
+
+def only(*wanted: Any) -> Rule:
+    return lambda options: [option for option in options if option in wanted]
+
+
+def ends(first: int) -> Rule:
+    """The first few, and the last, which is where edges show."""
+    return lambda options: list(dict.fromkeys([*options[:first], options[-1]]))
+
+
+_CARDS = only("H100", "RTX 4090", "T4")
+
+OFFERED: dict[str, dict[str, Rule]] = {
+    "attention_explorer": {"gpu": _CARDS},
+    "matmul_explorer": {"gpu": _CARDS},
+    "programs": {"program": ends(18)},
+    "threads": {"warp": ends(8), "request": ends(8)},
+    "decoding": {
+        "model": only("Llama 2 7B", "Llama 3.1 8B"),
+        "card": only("H100", "H200"),
+        "context": only(128, 1024, 4096, 32_768),
+    },
+    "resource_map": {
+        "width": only(1024, 4096),
+        "heads": only(16, 32),
+        "depth": only(24),
+        "length": only(512, 2048, 8192, 32_768),
+        "batch": only(1, 8, 64),
+    },
+}
