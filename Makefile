@@ -132,5 +132,5 @@ bench-predictions: $(READY)
 bench-grading: $(READY)
 	$(BIN)/python benchmarks/grading.py
 
-bench-sliders: $(READY)
+bench-sliders: site
 	PYTHONPATH=tools $(BIN)/python benchmarks/sliders.py

@@ -1,4 +1,4 @@
-"""The time from a key press on each widget's first slider to its new picture, in JupyterLab."""
+"""The time from a key press on a widget to its new picture: in JupyterLab, and on the site."""
 
 import statistics
 import sys
@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import jupyter_driver as driver
+import site_driver
 from playwright.sync_api import Locator
 
 from tutorlib.course import runner
@@ -20,6 +21,15 @@ _WATCH = """(widget) => {
     const pictures = widget.querySelector('.widget-vbox');
     window.watcher.observe(pictures, {childList: true, subtree: true});
 }"""
+_WATCH_THE_SITE = """(panel) => {
+    window.moves = [];
+    panel.addEventListener('keydown', (event) => { window.pressed = event.timeStamp; }, true);
+    panel.addEventListener('input', () => window.moves.push(
+        Promise.all([...panel.querySelectorAll('img')].map((image) => image.decode()))
+            .then(() => new Promise(requestAnimationFrame))
+            .then(() => performance.now() - window.pressed)));
+}"""
+_SITE = Path(__file__).parents[1] / "build/site"
 
 
 def latencies(widget: Locator) -> list[float]:
@@ -38,6 +48,22 @@ def latencies(widget: Locator) -> list[float]:
     return found
 
 
+def time_the_site() -> None:
+    """Every control of every widget, from the key press to the frame that has the new pictures."""
+    found = []
+    with site_driver.reading() as page:
+        for path in runner.lessons(driver.NOTEBOOKS):
+            page.goto((_SITE / "notebooks" / f"{path.stem}.html").as_uri())
+            for panel in site_driver.panels(page):
+                panel.evaluate(_WATCH_THE_SITE)
+                for control in site_driver.controls(panel) * 2:
+                    page.wait_for_timeout(200)
+                    site_driver.move(control)
+                    found += page.evaluate("Promise.all(window.moves.splice(0))")
+    middle, slowest = statistics.median(found), max(found)
+    print(f"the site, {len(found)} moves: median {middle:.0f} ms, slowest {slowest:.0f} ms")
+
+
 def main() -> None:
     if not driver.find_chromium():
         sys.exit("This benchmark needs Chromium.")
@@ -51,6 +77,7 @@ def main() -> None:
                 first, *later = latencies(widget)
                 label = f"{path.stem[:2]} {name.removeprefix('widgets.')}"
                 print(f"{label:32}{first:7.0f} ms{statistics.median(later):9.0f} ms", flush=True)
+    time_the_site()
 
 
 if __name__ == "__main__":

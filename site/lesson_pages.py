@@ -97,7 +97,8 @@ def rewrite_lesson(app: Any, page: str, source: list[str]) -> None:
     if not page.startswith("notebooks/"):
         return
     lesson, notebook = app.srcdir / f"{page}.ipynb", nbformat.reads(source[0], 4)
-    write_whole(app.outdir / f"{page}.ipynb", nbformat.writes(workspace.without_outputs(lesson)))
+    to_download = nbformat.writes(workspace.without_outputs(lesson))
+    write_whole(Path(app.outdir, f"{page}.ipynb"), to_download)
     cells = [c for c in notebook.cells if "notebook-only" not in c.metadata.get("tags", [])]
     _veil(cells)
     notebook.cells = list(_cells(app, page, lesson, cells))

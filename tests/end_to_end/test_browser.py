@@ -62,14 +62,11 @@ def test_cuda_is_coloured_as_cpp_and_a_long_cell_counts_its_seconds(open_lesson)
     page = open_lesson("03_coalescing")
     cell = driver.show_cell(page, "__global__")
 
-    def colour_of(word):
-        return cell.get_by_text(word, exact=True).last.evaluate("e => getComputedStyle(e).color")
+    def colour_of(text):
+        return cell.get_by_text(text).last.evaluate("word => getComputedStyle(word).color")
 
     expect(cell.locator(".tutorlib-cpp").first).to_be_visible(timeout=60_000)
-    assert len({colour_of("if"), colour_of("threadIdx"), colour_of("tutorlib")}) > 1
-    assert colour_of("threadIdx") != cell.get_by_text('r"""').first.evaluate(
-        "e => getComputedStyle(e).color"
-    )
+    assert len({colour_of(re.compile("^if$")), colour_of("threadIdx"), colour_of('r"""')}) == 3
 
     cell = driver.show_cell(page, "tutorlib.start")
     cell.locator(".cm-content").fill("input()  # which runs until it is answered")

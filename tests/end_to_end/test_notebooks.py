@@ -89,3 +89,14 @@ def test_requiring_a_gpu_fails_without_one():
     command = [sys.executable, "-m", "pytest", "--require-gpu", "--collect-only", "tests/models"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode and "No GPU is in use" in done.stderr
+
+
+def test_the_glossary_is_in_order_and_each_term_is_in_the_lesson_that_it_names():
+    text = (ROOT / "docs/glossary.md").read_text("utf-8")
+    rows = re.findall(r"^\| (.+?) \| .+ \| \[\d\d\]\((.+)\) \|$", text, flags=re.MULTILINE)
+    assert len(rows) == text.count("\n| ") - 1 > 100
+    initials = [term.strip("`_")[0].lower() for term, _ in rows]
+    assert initials == sorted(initials)
+    for term, link in rows:
+        lesson = (ROOT / "docs" / link).read_text("utf-8").lower()
+        assert any(name.strip("` ").lower() in lesson for name in term.split(",")), term

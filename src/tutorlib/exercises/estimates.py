@@ -64,7 +64,7 @@ class Estimate:
         return abs(number - target) <= max(self.within, 1e-9) * abs(target)
 
     def known_answers(self) -> Iterator[tuple[float, float, Verdict]]:
-        """A number, how far from it an answer may be, and its verdict. The first that fits counts."""
+        """A number, how far from it an answer may be, and the verdict. The first to fit counts."""
 
         def known(target: float, verdict: Verdict, within: float = self.within) -> Any:
             return target, max(within, 1e-9) * abs(target), verdict

@@ -126,7 +126,7 @@ def score_tiles(trace: Trace) -> View:
         if visit.step == 1 and h >= 12:
             canvas.text(left - 6, y + h / 2, f"program {visit.program}", size=11, anchor="end")
     facts = [
-        f"{counted(trace.programs, 'program')}, and {counted(len(walk.visits), 'tile')}",
+        f"{counted(len(walk.visits), 'tile')}, in {counted(trace.programs, 'program')},",
         f"covering {walk.covered:.0%} of the score matrix.",
         "",
         f"{trace.bytes_loaded:,} bytes are loaded,",
