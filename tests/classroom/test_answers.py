@@ -111,6 +111,12 @@ def test_an_untouched_lesson_has_its_exercises_and_no_attempt(path):
             assert (search.attempts(), search.overlooked()) == ([], "")
 
 
+@pytest.mark.parametrize("path", RELEASED, ids=lambda path: path.stem)
+def test_a_released_stub_is_no_attempt_though_its_lines_break_elsewhere(path):
+    cells = cells_of(notebooks.read(path))
+    assert not any(Search(name, cells).attempts() for name in exercises_in(cells))
+
+
 @pytest.mark.parametrize("text", ["my_waves\xa0=\xa012", "!ls\n" * 501 + "my_waves = 12"], ids=len)
 def test_an_answer_that_cannot_be_parsed_is_still_an_attempt(text):
     (attempt,) = Search("waves", cells_of(notebook_of(text))).attempts()

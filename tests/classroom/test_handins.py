@@ -7,6 +7,7 @@ import zipfile
 import nbformat
 import pytest
 from support.classes import code, graded, notebook_of
+from support.lessons import ROOT
 
 from tutorlib.classroom import handins
 from tutorlib.classroom.notebooks import NotebookError
@@ -84,6 +85,7 @@ def test_other_files_are_named_and_change_neither_the_csv_nor_the_exit_status(tm
     for name in "s02.py", "s03.html", "s04.PDF", "s05.tar.gz", "notes.txt":
         (tmp_path / name).write_text("my_waves = 12")
     os.mkfifo(tmp_path / "pipe.ipynb")
+    (tmp_path / "contents.ipynb").write_bytes((ROOT / "notebooks/contents.ipynb").read_bytes())
     (tmp_path / "loop").symlink_to(tmp_path)
     ran = graded(tmp_path)
     assert (ran.status, ran.out) == (0, before.out)
@@ -94,6 +96,7 @@ def test_other_files_are_named_and_change_neither_the_csv_nor_the_exit_status(tm
         "s05.tar.gz: left out. Of archives, only a .zip",
         "notes.txt: left out. It is not a notebook",
         "pipe.ipynb: left out",
+        "contents.ipynb: left out. It is the course's contents",
         "loop: left out",
     ]:
         assert words in ran.err

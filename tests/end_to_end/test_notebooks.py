@@ -68,6 +68,25 @@ def test_a_saved_lesson_reads_well_without_a_kernel(path):
         assert "<img" in still["text/html"] and WIDGET_MIME not in still
 
 
+def lines_shown(output):
+    """Of a listing, a table or printed text. A widget has several, and a folded listing none."""
+    data = output.get("data", {})
+    if "text/markdown" in data:
+        unfolded = re.sub("<details>.*</details>", "", data["text/markdown"], flags=re.S)
+        return max((c.count("\n") for c in re.findall("```python\n(.*?)```", unfolded, re.S)), default=0)
+    if "text/html" in data:
+        return max(table.count("<tr") for table in data["text/html"].split("<table"))
+    return len(output.get("text", "").splitlines())
+
+
+@pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
+def test_nothing_is_over_24_lines_without_a_reason(path):
+    for cell in (cell for cell in notebooks.read(path).cells if cell.cell_type == "code"):
+        lines = max([len(cell.source.splitlines()), *map(lines_shown, cell.outputs)])
+        reason = cell.metadata.get("tutorlib", {}).get("long", "")
+        assert (lines > 24) == (len(reason.split()) > 3), cell.source
+
+
 def test_the_figures_are_those_that_lessons_tag_and_pages_show():
     pages = "".join(
         path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]

@@ -1,6 +1,7 @@
 """Finds a learner's attempts at an exercise, wherever in the notebook they were put."""
 
 import ast
+import copy
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from tutorlib.classroom.cells import Cell, Statement, statements_in
 from tutorlib.classroom.needs import arranged
 from tutorlib.exercises import catalog
 from tutorlib.exercises.handouts import handout
+from tutorlib.runtime.source import without_layout
 
 SETUP, ANSWER = "setup", "answer:"
 _WRITTEN = re.compile(r"\bdef\s+my_(\w+)|\bmy_(\w+)\s*=[^\S\n]*(?!None)[^\s=]", re.IGNORECASE)
@@ -62,6 +64,15 @@ def _stub(name: str) -> list[Statement]:
     return [] if catalog.is_own(name) else statements_in(handout(name).stub)
 
 
+def _in_any_layout(statement: ast.stmt) -> str:
+    """What it says, however its lines are broken, and those of the CUDA in its strings."""
+    statement = copy.deepcopy(statement)
+    for node in ast.walk(statement):
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            node.value = without_layout(node.value)
+    return ast.dump(statement)
+
+
 def _is_blank(node: ast.stmt | None) -> bool:
     """Like `my_answer = None`, or a function that does nothing."""
     if isinstance(node, ast.FunctionDef):
@@ -84,9 +95,9 @@ class Search:
     def _is_untouched(self, cell: Cell) -> bool:
         if self._variable not in cell.sets:
             return False
-        handed_out = {ast.dump(each.node) for each in _stub(self._name) if each.node}
+        handed_out = {_in_any_layout(each.node) for each in _stub(self._name) if each.node}
         return all(
-            each.node and (_is_blank(each.node) or ast.dump(each.node) in handed_out)
+            each.node and (_is_blank(each.node) or _in_any_layout(each.node) in handed_out)
             for each in cell.statements
             if self._given & (each.sets | each.changes)
         )

@@ -18,6 +18,7 @@ from tutorlib.classroom.cells import Statement
 from tutorlib.classroom.handins import HandIn
 from tutorlib.classroom.jobs import BEST_FIRST, Job, Mark, Terms, ended_with, read_marks
 from tutorlib.exercises import catalog
+from tutorlib.exercises.progress import CONTENTS_TAG
 from tutorlib.exercises.verdict import NOT_ATTEMPTED, NOT_GRADED, PASSED
 from tutorlib.measure import journal
 
@@ -55,6 +56,8 @@ def _plan(hand_in: HandIn, assigned: Collection[str]) -> _Plan:
     tags = dict.fromkeys(name for cell in cells for name in tagged_names(cell))
     unknown = [_unknown_tag(name) for name in tags if name not in catalog.names()]
     found = exercises_in(cells, assigned)
+    if not found and any(CONTENTS_TAG in cell.tags for cell in cells):
+        return _Plan(replace(hand_in, problem="It is the course's contents.", left_out=True))
     if not found and not unknown:
         problem = f"No cell has a tag such as {ANSWER}softmax. Is it a lesson?"
         return _Plan(hand_in, [Mark("", NOT_GRADED, problem)])

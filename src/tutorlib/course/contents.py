@@ -11,10 +11,9 @@ from nbformat.v4 import new_output
 
 from tutorlib.classroom.notebooks import NotebookError, read
 from tutorlib.course import runner
-from tutorlib.exercises.progress import passes
+from tutorlib.exercises.progress import CONTENTS_TAG, passes
 
 NOTEBOOK = "contents.ipynb"
-_TAG = "progress"  # of the cell that calls `tutorlib.progress`
 
 
 class _Exercise(NamedTuple):
@@ -81,6 +80,6 @@ def progress_in(folder: Path, notebooks: Path) -> str:
 def fill_in(notebook: Any, folder: Path, notebooks: Path) -> None:
     """Give the contents notebook the output that it would have if it were run in `folder`."""
     for cell in notebook.cells:
-        if _TAG in cell.metadata.get("tags", []):
+        if CONTENTS_TAG in cell.metadata.get("tags", []):
             text = progress_in(folder, notebooks)
             cell.outputs = [new_output("display_data", {"text/markdown": text})]

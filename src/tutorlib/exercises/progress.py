@@ -15,6 +15,7 @@ from tutorlib.measure import journal
 
 LEDGER = ".tutorlib.json"  # `tutorlib lab` leaves it in a folder of lessons
 PASSES = ".tutorlib-progress"
+CONTENTS_TAG = "progress"  # of the contents notebook's cell that shows the passes
 
 
 def lessons_folder() -> Path | None:

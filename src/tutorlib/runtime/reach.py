@@ -5,7 +5,6 @@ import dataclasses
 import dis
 import enum
 import inspect
-import re
 import sys
 import types
 from collections.abc import Iterator
@@ -18,7 +17,7 @@ from tutorlib.runtime.cuda_cells import CudaKernel
 from tutorlib.runtime.fast_path import FastPath
 from tutorlib.runtime.launches import python_function
 from tutorlib.runtime.native import NativeFunction
-from tutorlib.runtime.source import bare, texts_of, without_blanks, without_hints
+from tutorlib.runtime.source import bare, texts_of, without_blanks, without_hints, without_layout
 from tutorlib.runtime.whereabouts import is_installed
 
 
@@ -216,7 +215,7 @@ class _AnyLayout(Reach):
         return ast.unparse(ast.parse(without_hints(source)))
 
     def native_text_of(self, code: str) -> str:
-        return "".join(re.sub("//.*", "", code).split())
+        return without_layout(code)
 
 
 def same_code(first: Any, second: Any) -> bool:

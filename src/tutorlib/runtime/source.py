@@ -19,6 +19,11 @@ def without_blanks(text: str) -> str:
     return "\n".join(line.rstrip() for line in text.splitlines() if line.strip())
 
 
+def without_layout(cpp: str) -> str:
+    """C++ with no comments of one line, and no spaces at all."""
+    return "".join(re.sub("//.*", "", cpp).split())
+
+
 @lru_cache(maxsize=256)
 def bare(source: str) -> str:
     """Python source without comments, docstrings, blank lines and trailing spaces."""
