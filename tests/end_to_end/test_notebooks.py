@@ -73,7 +73,9 @@ def lines_shown(output):
     data = output.get("data", {})
     if "text/markdown" in data:
         unfolded = re.sub("<details>.*</details>", "", data["text/markdown"], flags=re.S)
-        return max((c.count("\n") for c in re.findall("```python\n(.*?)```", unfolded, re.S)), default=0)
+        return max(
+            (c.count("\n") for c in re.findall("```python\n(.*?)```", unfolded, re.S)), default=0
+        )
     if "text/html" in data:
         return max(table.count("<tr") for table in data["text/html"].split("<table"))
     return len(output.get("text", "").splitlines())

@@ -228,3 +228,12 @@ def test_the_amdahl_widget():
     panel = widgets.amdahl(tutorlib.analyze(lambda x: x.neg().exp().exp().exp(), x, gpu="kpu"))
     assert "exp | 75% | 1.6× | 4×" in move(panel, faster=2)
     assert "100% | 8× | no limit" in move(panel, part="all memory-bound", faster=8)
+
+
+def test_a_buttons_error_shows_once_however_often_it_is_pressed(monkeypatch):
+    monkeypatch.setenv(journal.MODE, "")
+    panel = widgets.sectors()
+    panel.add_button("Compile", lambda **_: 1 / 0)
+    for _ in range(3):
+        panel.button.click()
+    assert move(panel).count("ZeroDivisionError") == 1
