@@ -1,5 +1,6 @@
 """A CUDA kernel's source, with what each line cost beside it."""
 
+import re
 from collections.abc import Iterator, Sequence
 from html import escape
 
@@ -10,6 +11,8 @@ from tutorlib.views.text import note, stacked
 
 _HEADINGS = "access", "requests", "lanes", "cost", "least"
 _FIGURE, _CODE = "text-align:right;white-space:pre", "text-align:left;font-family:monospace"
+_MOST_ROWS = 24  # of a whole kernel with its heading; a longer one is abridged
+_LOOP = re.compile(r"\s*(for|while)\b")
 _NOTED = 1.3  # times the least
 _KEY = (
     "Traced. A request is one warp's access, and “lanes” is how many of its 32 take part. The cost "
@@ -62,13 +65,15 @@ def _rows(number: int, text: str, own: list[LineCost], chosen: LineCost | None) 
 
 def _listing(lines: Sequence[LineCost], chosen: LineCost | None) -> View:
     kernel = lines[0].kernel
-    head = _cell(kernel.__name__, "text-align:left", ' colspan="2"') + "".join(
-        map(_cell, _HEADINGS)
-    )
+    source = {n: text for n, text in enumerate(kernel.source.split("\n"), 1) if text.strip()}
+    costed, title = {line.line for line in lines}, kernel.__name__
+    if len(source) + len(lines) - len(costed) >= _MOST_ROWS:
+        source = {n: text for n, text in source.items() if n in costed or _LOOP.match(text)}
+        title += ": its loops and accesses"
+    head = _cell(title, "text-align:left", ' colspan="2"') + "".join(map(_cell, _HEADINGS))
     rows = [_row(head, f"font-weight:bold;border-bottom:1px solid {RULE}")]
-    for number, text in enumerate(kernel.source.split("\n"), 1):
-        if text.strip():
-            rows += _rows(number, text, [line for line in lines if line.line == number], chosen)
+    for number, text in source.items():
+        rows += _rows(number, text, [line for line in lines if line.line == number], chosen)
     look = f"margin:4px 0;table-layout:auto;border-collapse:collapse;color:{INK};font-size:12px"
     words = [" | ".join([kernel.__name__, *_HEADINGS])]
     words += [" | ".join([f"line {line.line}", *_figures(line)]) for line in lines]
