@@ -419,6 +419,24 @@ def rotary(x, cos, sin):
 
 
 @triton.jit
+def _two_losses(logits, labels, out, rows, n, WIDTH: tl.constexpr):
+    """It has no branch, and picks the label's logit out of the tile."""
+    row, col = tl.program_id(0) * 2 + tl.arange(0, 2), tl.arange(0, WIDTH)[None, :]
+    label = tl.load(labels + row, row < rows, other=-100)[:, None]
+    x = tl.load(logits + row[:, None] * n + col, (label >= 0) & (col < n), other=-float("inf"))
+    x = tl.where(label >= 0, x, 0.0)
+    x -= tl.max(x, 1, keep_dims=True)
+    log_p = x - tl.log(tl.sum(tl.exp(x), 1, keep_dims=True))
+    tl.store(out + row, -tl.sum(tl.where(col == label, log_p, 0.0), 1), row < rows)
+
+
+def token_loss(logits, labels):
+    out, width = logits.new_empty(len(logits)), triton.next_power_of_2(logits.shape[1])
+    _two_losses[(triton.cdiv(len(out), 2),)](logits, labels, out, *logits.shape, width)
+    return out
+
+
+@triton.jit
 def _there_and_back(q, k, v, out, n, D: tl.constexpr):
     """Tiles of 16 queries are dealt out forwards in one round, and backwards in the next."""
     d = tl.arange(0, D)

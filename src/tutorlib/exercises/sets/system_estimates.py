@@ -135,8 +135,9 @@ def amdahl(percent: int, gain: int) -> Worked:
     time = rest + part / gain
     saved = share(1 - time)
     return Worked(
-        f"A part takes {percent}% of a model's time, and you make it {gain} times as fast. How "
-        "many times faster is the model?",
+        f"A chain of memory-bound operators takes {percent}% of a model's time. There are "
+        f"{spelled(gain)} of them, and each reads a large tensor and writes another of the same "
+        "size. You fuse the chain into a single kernel. How many times faster is the model?",
         1 / time,
         [
             (rest + part * gain, "speeds averaged", "Add up times, not speeds."),
