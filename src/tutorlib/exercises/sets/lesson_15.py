@@ -14,6 +14,9 @@ from tutorlib.exercises.runs import Draw, Inputs, Run
 from tutorlib.exercises.sets import probes, system_estimates
 from tutorlib.exercises.sets.shapes import (
     COLS,
+    LARGE,
+    NEGATIVE,
+    PEAK,
     RAGGED,
     ROUND,
     ROWS,
@@ -55,7 +58,10 @@ def _labelled(logits: Tensor) -> Inputs:
 
 
 def _loss_cases(draw: Draw) -> dict[str, Inputs]:
-    *small, largest = ((label, _labelled(x)) for label, x in score_rows(draw).items())
+    rows = score_rows(draw)
+    # A probability of zero must show before the scores far below zero, which name another cause.
+    order = dict.fromkeys([ROUND, RAGGED, LARGE, NEGATIVE, PEAK, *rows])
+    *small, largest = ((label, _labelled(rows[label])) for label in order)
     logits, labels = _labelled(draw(7, 50))
     logits[labels == _IGNORED] = torch.nan
     return dict([*small, (mistakes.ANY_PADDING, (logits, labels)), largest])
