@@ -117,6 +117,7 @@ screenshot: $(READY)
 	$(BIN)/python tools/screenshot.py figures/tile_explorer.png
 
 site: $(READY)
+	rm -rf build/site
 	$(BIN)/sphinx-build -q -W --keep-going -E -c site -d build/doctrees . build/site
 	@echo "Open build/site/index.html, or serve that folder."
 

@@ -26,14 +26,15 @@ def widget_in(cell: Any) -> str | None:
 
 
 def run_with(lessons: Sequence[Path], code_after: Callable[[Path, Any], str]) -> None:
-    """Run each up to its last widget. After each widget comes more code, in which it is `_`."""
+    """Run each up to its last widget. After each comes more code, in which it is `_panel`."""
     with tempfile.TemporaryDirectory() as folder:
         for lesson in lessons:
             notebook, cells, end = read(lesson), [], 0
             for cell in notebook.cells:
                 cells.append(cell)
                 if widget_in(cell):
-                    cells.append(nbformat.v4.new_code_cell(code_after(lesson, cell)))
+                    code = f"_panel = Out[max(Out)]\n{code_after(lesson, cell)}"
+                    cells.append(nbformat.v4.new_code_cell(code))
                     end = len(cells)
             notebook.cells = cells[:end]
             nbformat.write(notebook, Path(folder) / lesson.name)
@@ -66,7 +67,7 @@ def draw(lessons: Sequence[Path], kept: Path) -> None:
         file = str(kept.resolve() / lesson.stem / f"{cell.id}.json")
         return (
             f"import sys; sys.path.append({str(_HERE)!r}); import panel_states\n"
-            f"panel_states.save(_, {widget_in(cell)!r}, {file!r})"
+            f"panel_states.save(_panel, {widget_in(cell)!r}, {file!r})"
         )
 
     run_with(stale, saving)

@@ -80,7 +80,7 @@ def in_python(views):
 
 REPLAY_MOVES = """
 import json, pathlib
-panel, file, shown = _, pathlib.Path({file!r}), []
+panel, file, shown = _panel, pathlib.Path({file!r}), []
 for values in json.loads(file.read_text()):
     for control, value in zip(panel.controls.values(), values, strict=True):
         options = getattr(control, "options", [False, True])
