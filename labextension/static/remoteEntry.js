@@ -6,7 +6,11 @@
   const STYLE = `
     .jp-RenderedHTMLCommon .tutorlib-listing pre { margin: 0.5em 0; }
     .jp-RenderedHTMLCommon .tutorlib-listing pre code {
-      display: block; white-space: pre; overflow-x: auto; font-size: var(--jp-code-font-size);
+      display: block; font-size: calc(0.95 * var(--jp-code-font-size));
+      white-space: pre-wrap; text-indent: 12ch hanging each-line;
+    }
+    .tutorlib-lesson .jp-OutputArea-output :is(pre, code) {
+      word-break: normal; overflow-wrap: break-word;
     }
     .tutorlib-lesson .jp-RenderedHTMLCommon details { margin-bottom: 1.5em; }
     .tutorlib-lesson .jp-RenderedHTMLCommon summary { cursor: pointer; }
