@@ -27,18 +27,28 @@
     });
   }
 
-  let cells = [];
-  const inOrder = document.querySelectorAll("form.guess, .tag_veiled, .tag_reveal");
-  for (const each of inOrder) {
-    if (each.matches("form")) prediction(each, (cells = []));
-    else cells.push(each), each.classList.add("waiting");
+  /** The prose after an answer, up to the next cell, section or task. */
+  function* discussionOf(cell) {
+    for (let next = cell.nextElementSibling; next; next = next.nextElementSibling) {
+      if (next.matches(".cell, section") || /^(Predict|Exercise)\b/.test(next.textContent)) return;
+      yield next;
+    }
   }
 
-  /** The outputs of `cells` wait for the guess. The last of them holds the answer. */
-  function prediction(form, cells) {
+  let veiled = [];
+  let question;
+  for (const each of document.querySelectorAll("form.guess, .tag_veiled, .tag_reveal")) {
+    if (each.matches("form")) [question, veiled] = [each, []];
+    else if (each.matches(".tag_veiled")) veiled.push(each);
+    else prediction(question, each, [...veiled, each, ...discussionOf(each)]);
+  }
+
+  /** All that is `waiting` would give away the answer, which is in `cell`. */
+  function prediction(form, cell, waiting) {
+    waiting.forEach((each) => each.classList.add("waiting"));
     function reveal(said) {
-      cells.forEach((cell) => cell.classList.remove("waiting"));
-      const notes = [...cells.at(-1).querySelectorAll(".cell_output div:has(> i)")];
+      waiting.forEach((each) => each.classList.remove("waiting"));
+      const notes = [...cell.querySelectorAll(".cell_output div:has(> i)")];
       const answer = notes.find((note) => note.textContent.includes("The answer:"));
       answer.querySelector("i").textContent = said;
       say(form, "", `${said} The results are below.`);

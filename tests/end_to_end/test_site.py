@@ -169,9 +169,11 @@ def test_a_reader_guesses_checks_an_estimate_and_opens_hints(site, width, theme)
         first, second, *_ = page.get_by_text("The answer:").all()
         guess = page.locator("form.guess").first
         assert "plain number" in answer(guess, "<b>lots</b>") and first.is_hidden()
+        discussion = page.locator(".tag_reveal + p").first
+        assert discussion.is_hidden()
         answer(guess, "2.5")
         expect(first).to_contain_text("You guessed 2.5")
-        assert first.is_visible() and second.is_hidden()
+        assert first.is_visible() and discussion.is_visible() and second.is_hidden()
 
         task = next(task for task in tasks if isinstance(task, Estimate))
         form = page.locator("form.estimate").first
