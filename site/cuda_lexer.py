@@ -7,12 +7,14 @@ from typing import Any
 from pygments.lexers import CudaLexer, PythonLexer
 from pygments.token import Error, Text
 
-_NATIVE = re.compile(r'(?:(?:CudaKernel|CFunction)\(\s*r?|\b\w+ *= *r)"""(.*?)"""', re.DOTALL)
+_LONG_STRING = re.compile(r'r?"""(.*?)"""', re.DOTALL)
+_LOOKS_NATIVE = re.compile(r'__global__|__device__|^r""".*;', re.DOTALL)
 
 
 class PythonWithCuda(PythonLexer):
     def get_tokens_unprocessed(self, text: str, *_: Any) -> Iterator[tuple[int, Any, str]]:
-        sources = [range(*found.span(1)) for found in _NATIVE.finditer(text)]
+        strings = _LONG_STRING.finditer(text)
+        sources = [range(*found.span(1)) for found in strings if _LOOKS_NATIVE.search(found[0])]
         for start, kind, word in super().get_tokens_unprocessed(text):
             inside = next((source for source in sources if start in source), None)
             if inside is None:

@@ -19,8 +19,8 @@
       padding: 4px 0 4px calc(var(--jp-cell-prompt-width) + var(--jp-cell-collapser-width) + 8px);
       color: var(--jp-ui-font-color2); font-size: var(--jp-ui-font-size1);
     }`;
-  const NATIVE_SOURCE = /((?:CudaKernel|CFunction)\(\s*r?|\b\w+ *= *r?)"""([^]*?)(?:"""|$)/g;
-  const LOOKS_NATIVE = /CudaKernel|CFunction|__global__|__device__|;\s*\n/;
+  const LONG_STRING = /(r?""")([^]*?)(?:"""|$)/g;
+  const LOOKS_NATIVE = /__global__|__device__|^r"""[^]*;/; // as in site/cuda_lexer.py
   const QUIET_SECONDS = 2; // a cell that ends sooner shows no progress
 
   /** Colours the C++ inside Python's triple-quoted strings. */
@@ -33,11 +33,10 @@
 
     function marks(python) {
       const found = [];
-      if (!/CudaKernel|CFunction|__global__|__device__/.test(python)) return found;
-      for (const match of python.matchAll(NATIVE_SOURCE)) {
+      for (const match of python.matchAll(LONG_STRING)) {
         const [whole, before, source] = match;
-        if (!source || !LOOKS_NATIVE.test(whole)) continue;
-        const start = match.index + before.length + 3;
+        if (!LOOKS_NATIVE.test(whole)) continue;
+        const start = match.index + before.length;
         const mark = (from, to, name) => {
           if (from < to) found.push(Decoration.mark({ class: name }).range(start + from, start + to));
         };

@@ -1,4 +1,4 @@
-"""A CUDA kernel's source, with what each line cost beside it."""
+"""A CUDA kernel's source, with what each line cost under it."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ from tutorlib.views.text import note, stacked
 
 _HEADINGS = "access", "requests", "lanes", "cost", "least"
 _FIGURE, _CODE = "text-align:right;white-space:pre", "text-align:left;font-family:monospace"
-_MOST_ROWS = 24  # of a whole kernel with its heading; a longer one is abridged
+_MOST_ROWS = 24
 _LOOP = re.compile(r"\s*(for|while)\b")
 _NOTED = 1.3  # times the least
 _KEY = (
@@ -46,31 +46,35 @@ def _row(cells: str, style: str = "") -> str:
 
 
 def _rows(number: int, text: str, own: list[LineCost], chosen: LineCost | None) -> Iterator[str]:
-    """A line of source that makes no access has the whole width. One that wraps stays indented."""
+    """A line of source, which stays indented if it wraps. Under it is a row for each access."""
     indent = len(text) - len(text.lstrip())
     code = f"{_CODE};padding-left:{indent + 4}ch;text-indent:-4ch"
-    tall = f' rowspan="{len(own)}"' if own else ""
-    source = _cell(str(number), f"{_FIGURE};color:{MUTED}", tall)
-    source += _cell(text.strip(), code, tall or f' colspan="{len(_HEADINGS) + 1}"')
-    if not own:
-        yield _row(source)
+    source = _cell(str(number), f"{_FIGURE};color:{MUTED}")
+    yield _row(source + _cell(text.strip(), code, f' colspan="{len(_HEADINGS)}"'))
     for line in own:
         look = f"{_FIGURE};background:{TINTS[1] if line.cost >= _NOTED * line.least else EMPTY}"
         access, *counts = _figures(line)
         if line is chosen:
             access, look = f"▶ {access}", f"{look};font-weight:bold"
-        yield _row(source + "".join(_cell(each, look) for each in (access, *counts)))
-        source = ""
+        yield _row(_cell("") + "".join(_cell(each, look) for each in (access, *counts)))
+
+
+def _shown(lines: Sequence[LineCost]) -> tuple[str, dict[int, str]]:
+    """What to call the listing, and its lines by number. A long kernel is abridged."""
+    kernel, room = lines[0].kernel, _MOST_ROWS - 1 - len(lines)
+    whole = {n: text for n, text in enumerate(kernel.source.split("\n"), 1) if text.strip()}
+    if len(whole) <= room:
+        return kernel.__name__, whole
+    wanted = {line.line for line in lines}
+    loops = {n for n, text in whole.items() if _LOOP.match(text)}
+    if len(wanted | loops) <= room:
+        wanted |= loops
+    return f"{kernel.__name__}, abridged", {n: text for n, text in whole.items() if n in wanted}
 
 
 def _listing(lines: Sequence[LineCost], chosen: LineCost | None) -> View:
-    kernel = lines[0].kernel
-    source = {n: text for n, text in enumerate(kernel.source.split("\n"), 1) if text.strip()}
-    costed, title = {line.line for line in lines}, kernel.__name__
-    if len(source) + len(lines) - len(costed) >= _MOST_ROWS:
-        source = {n: text for n, text in source.items() if n in costed or _LOOP.match(text)}
-        title += ": its loops and accesses"
-    head = _cell(title, "text-align:left", ' colspan="2"') + "".join(map(_cell, _HEADINGS))
+    kernel, (title, source) = lines[0].kernel, _shown(lines)
+    head = _cell(title, "text-align:left", ' colspan="2"') + "".join(map(_cell, _HEADINGS[1:]))
     rows = [_row(head, f"font-weight:bold;border-bottom:1px solid {RULE}")]
     for number, text in source.items():
         rows += _rows(number, text, [line for line in lines if line.line == number], chosen)
