@@ -163,9 +163,9 @@ def answer(form, typed):
 
 @each_screen
 def test_a_reader_guesses_checks_an_estimate_and_opens_hints(site, width, theme):
-    tasks = catalog.lessons()["09"]
+    lesson, tasks = LESSONS[2], catalog.lessons()["02"]
     with driver.reading(width, theme) as page:
-        visit(page, site, LESSONS[9])
+        visit(page, site, lesson)
         first, second, *_ = page.get_by_text("The answer:").all()
         guess = page.locator("form.guess").first
         assert "plain number" in answer(guess, "<b>lots</b>") and first.is_hidden()
@@ -188,7 +188,7 @@ def test_a_reader_guesses_checks_an_estimate_and_opens_hints(site, width, theme)
         assert summaries[place + 1].is_visible()
 
         address = page.get_by_text("Download this lesson").first.evaluate("link => link.href")
-        assert len(notebooks.read(file_at(address)).cells) == len(notebooks.read(LESSONS[9]).cells)
+        assert len(notebooks.read(file_at(address)).cells) == len(notebooks.read(lesson).cells)
 
 
 @each_lesson
@@ -216,7 +216,7 @@ def test_the_front_page_has_a_working_widget(site, width, theme):
 
 def lands_below_the_header(page, text):
     below = """() => { const top = document.querySelector(":target")?.getBoundingClientRect().top;
-        return top > document.querySelector(".mobile-header").offsetHeight && top < 300; }"""
+        return top > document.querySelector(".mobile-header")?.offsetHeight && top < 300; }"""
     page.wait_for_function(below)
     expect(page.locator("tr:has(:target), p:has(> :target)").first).to_contain_text(text)
 
