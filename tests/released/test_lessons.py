@@ -4,13 +4,14 @@ from pathlib import Path
 
 import pytest
 from support.lessons import LESSONS, text_of
+from support.repeats import with_repeats
 
 from tutorlib.course import released, runner
 
 pytestmark = pytest.mark.slow
 
 HELD = Path(__file__).parent
-CHANGED_SINCE = [version for lesson in LESSONS for version in released.versions_of(lesson)]
+ALWAYS = ("00", "03", "05")  # `make release-check` and `make test-all` run the others
 
 
 def replayed(path, recording="H100"):
@@ -27,25 +28,16 @@ def test_no_lesson_has_lost_its_name():
     assert {path.name for path in HELD.glob("*/notebooks/*")} <= {path.name for path in LESSONS}
 
 
-@pytest.mark.parametrize(
-    "path",
-    [  # nbval has run the others, as today's lessons
-        pytest.param(path, marks=[] if path in CHANGED_SINCE else pytest.mark.exhaustive)
-        for path in sorted(HELD.glob("*/notebooks/*.ipynb"))
-    ],
-    ids=named,
-)
+def held(pattern, always):
+    paths = sorted(HELD.glob(pattern))
+    return with_repeats(paths, always=[path for path in paths if path.stem.startswith(always)])
+
+
+@pytest.mark.parametrize("path", held("*/notebooks/*.ipynb", ALWAYS), ids=named)
 def test_it_replays_todays_recording(path):
     replayed(path)
 
 
-@pytest.mark.parametrize(
-    "recording",
-    [
-        pytest.param(path, marks=[] if path.stem.startswith("05") else pytest.mark.exhaustive)
-        for path in sorted(HELD.glob("*/recordings/*.json"))
-    ],
-    ids=named,
-)
+@pytest.mark.parametrize("recording", held("*/recordings/*.json", "05"), ids=named)
 def test_it_replays_a_recording_of_its_own_day(recording):
     replayed(recording.parents[1] / "notebooks" / f"{recording.stem}.ipynb", recording)
