@@ -145,7 +145,7 @@ def widget_cells(page: Page) -> Iterator[tuple[str, Locator]]:
             .filter((cell) => JSON.stringify(cell.outputs ?? []).includes('widget-view+json'))
             .map((cell) => cell.source)"""
     )
-    for source in sources:
+    for source in (each for each in sources if "widgets." in each):  # not a verdict's buttons
         widget = show_cell(page, source).locator(".jp-OutputArea .widget-vbox").first
         widget.locator(".widget-html img, .widget-html table").first.wait_for()
         yield source[source.rindex("widgets.") :].split("(")[0], widget

@@ -145,7 +145,7 @@ class Interrupted:
 
 
 def test_an_interrupt_waits_for_a_library_to_leave_a_with_statement(ctrl_c, monkeypatch):
-    monkeypatch.setattr("tutorlib.runtime.guard._is_theirs", lambda frame: False)
+    monkeypatch.setattr("tutorlib.runtime.guard.is_theirs", lambda frame: False)
     log = []
     with pytest.raises(KeyboardInterrupt), tidy_interrupts(), Interrupted(log):
         pass

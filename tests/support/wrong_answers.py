@@ -143,7 +143,7 @@ WRONG = [
     ("attention", "not divided by the sum", [(" / total[:, None]", "")]),
     ("attention", "exp2 without its factor", [("tl.exp(", "tl.exp2(")]),
     ("attention", "scores written to memory", KEEP_SCORES),
-    ("attention", "too little reuse", [("block_m=32, block_n=16", "block_m=4, block_n=256")]),
+    ("attention", "too little reuse", [("block_m=32, block_n=16", "block_m=4, block_n=128")]),
     ("attention", "tile too large", [("block_n=16", "block_n=512")]),
     ("causal_attention", "causal mask off by one", [("<= offs_m", "< offs_m")]),
     ("causal_attention", "causal mask off by one", [("<= offs_m", "< offs_m"), (INF, "-1e9")]),

@@ -51,7 +51,7 @@ def test_an_edited_kernel_gets_none_of_the_old_ones_figures(nine):
     nine.define("attention_kernel", "if CAUSAL and SKIP:", "if CAUSAL and SKIP and False:")
     for shown in there_and_back(panel, block_m=32):
         assert "recorded on" not in shown and "modelled for the unedited kernel" in shown
-    assert "cover 100%" in picture(panel) and requested(shown) == "2.03"
+    assert "covering 100%" in picture(panel) and requested(shown) == "2.03"
 
     nine.define("attention_kernel")
     assert there_and_back(panel, warps=8)[1] == unedited
@@ -78,7 +78,7 @@ def test_a_second_load_of_k_covers_no_more_scores(nine):
     load = "        k = tl.load(k_ptr + offs_kv, mask=offs_n[:, None] < n, other=0.0)\n"
     nine.define("attention_kernel", load, 2 * load)
     shown = picture(widgets.attention_explorer(nine["lab"], nine["attention"]))
-    assert "36 tiles" in shown and "cover 56%" in shown and "K is read twice" in shown
+    assert "36 tiles" in shown and "covering 56%" in shown and "K is read twice" in shown
 
 
 def test_a_second_load_of_a_is_requested(eight):
