@@ -126,6 +126,8 @@ def test_a_page_is_light_has_its_formulas_and_fits_a_phone(site, lesson):
         assert page.evaluate("document.documentElement.scrollWidth") == PHONE
         for picture in page.locator("article img").all():
             assert picture.bounding_box()["width"] >= 680  # where a label of 11 px is still 10
+        for printed in page.locator(".cell_output .stream pre").all():
+            assert printed.evaluate("text => text.scrollWidth <= text.clientWidth")
         unmarked = """() => [...document.querySelectorAll("article :is(img, table)")].filter(
             (e) => e.getBoundingClientRect().right > innerWidth && !e.closest(".scrolls")).length"""
         page.wait_for_function(f"({unmarked})() === 0")
