@@ -46,7 +46,8 @@ def assert_as_on_the_h100(key, saved):
     for index, expected in theirs["samples"].items():
         tensor = run.result[int(index)]
         atol = allowed(tensor) * float(tensor.double().nan_to_num(0, 0, 0).abs().max())
-        assert samples(tensor) == pytest.approx(expected, rel=0, abs=atol, nan_ok=True), key
+        wanted = pytest.approx(expected, rel=0, abs=atol, nan_ok=True)
+        assert samples(tensor) == wanted, f"{key} is wrong, or its random inputs have changed."
     fewer = {name for name, count in ours.items() if theirs[name] < count}
     more = {name for name, count in ours.items() if theirs[name] > count}
     name = key.split()[0]
