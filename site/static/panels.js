@@ -2,7 +2,6 @@
 (() => {
   const root = document.documentElement.dataset.content_root;
   const waiting = new Map(); // panels whose states were asked for, by name
-  const fetched = new Set();
 
   /** The nearest state to the wanted options, with the options of each control on the way. */
   function walk(tree, wanted) {
@@ -38,6 +37,7 @@
     const slots = panel.querySelector(".views");
     const html = (view) => states.views[view].replaceAll('src="_views/', `src="${root}_views/`);
     let shown = walk(states.tree, states.controls.map((control) => control.start));
+    let held = new Map(); // the pictures of the states that are one move away, by address
 
     function show(views) {
       views.forEach((view, place) => {
@@ -50,19 +50,20 @@
       while (slots.children.length > views.length) slots.lastElementChild.remove();
     }
 
-    /** So that the next move need not wait for the network. */
+    /** So that the next move need not wait for the network. A picture that is held stays decoded. */
     function fetchNeighbours() {
+      const before = held;
+      held = new Map();
       const now = shown.steps.map(({ options, place }) => options[place]);
-      shown.steps.forEach(({ options, place }, control) => {
-        const isSlider = inputs[control].type === "range";
-        for (const option of isSlider ? options.slice(Math.max(place - 1, 0), place + 2) : options) {
+      shown.steps.forEach(({ options }, control) => {
+        for (const option of options) {
           const page = walk(states.tree, now.with(control, option)).views.map(html).join("");
           for (const [, src] of page.matchAll(/<img src="(.+?)"/g)) {
-            if (!fetched.has(src)) new Image().src = src;
-            fetched.add(src);
+            held.set(src, held.get(src) ?? before.get(src) ?? Object.assign(new Image(), { src }));
           }
         }
       });
+      held.forEach((image) => image.decode().catch(() => {})); // the page shows a missing one
     }
 
     function move() {
