@@ -3,6 +3,8 @@
 import re
 
 import pytest
+import triton
+from packaging.version import Version
 from support.solutions import solved
 
 import tutorlib
@@ -61,13 +63,21 @@ ERRORS = {
 }  # fmt: skip
 
 
+def skip_without_block_pointers():
+    if Version(triton.__version__) >= Version("3.9"):
+        pytest.skip("Triton 3.9 has removed block pointers")
+
+
 @pytest.mark.parametrize("error", ERRORS)
 def test_the_line_is_quoted_and_the_remedy_is_given(error):
     name, edits, line, remedy = ERRORS[error]
+    if WINDOW in edits:
+        skip_without_block_pointers()
     verdict = tutorlib.check(name, solved(name, edits))
     assert verdict.status == "failed" and remedy in verdict.message, verdict.message
     assert re.search(rf"line \d+: .*{re.escape(line)}", verdict.message), verdict.message
 
 
 def test_a_window_that_is_advanced_passes():
+    skip_without_block_pointers()
     assert tutorlib.check("logsumexp", solved("logsumexp", [WINDOW, THROUGH_THE_WINDOW])).passed

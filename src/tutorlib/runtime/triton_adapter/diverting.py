@@ -78,7 +78,7 @@ def _settings_for(winner: Any, tuner: Any) -> dict[str, Any]:
     return {
         "cache": {},
         "cache_results": False,
-        "prune_configs": lambda kwargs: [winner],
+        "prune_configs": lambda kwargs: [winner, winner],  # Triton 3.9 gives a lone one no trial
         "do_bench": lambda trial, quantiles: trial() or quantiles,
     }
 
