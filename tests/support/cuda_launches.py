@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import io
+import itertools
 import multiprocessing
 import os
 import pickle
@@ -32,6 +33,15 @@ TASKS = {
 }
 WITH_CUDA = [path for path in LESSONS if "CudaKernel" in path.read_text("utf-8")]
 SAMPLES = 12
+# Draws, by their place, that the H100's samples were taken without. See `_AsSampled`.
+NOT_SAMPLED = {
+    "cuda_add": {6, 7, 8, 9},
+    "cuda_argmax": {3, 5},
+    "cuda_rescale": {3},
+    "cuda_row_norms": {3},
+    "cuda_running_max": {3},
+    "cuda_compact": {3},
+}
 
 
 @dataclass(frozen=True)
@@ -111,19 +121,20 @@ def saving():
         yield saved.values()
 
 
-class _ByShape(Draw):
-    """Values follow from the shape, so one more case in a task leaves those of the last alone."""
+class _AsSampled(Draw):
+    """A task's cases share a generator, so one more case would change the values of the last."""
 
-    def __init__(self):
+    def __init__(self, name):
         super().__init__(0)
-        self._draws = {}
+        self._apart, self._places = NOT_SAMPLED.get(name, ()), itertools.count()
 
     def __call__(self, *shape, **how):
-        return self._draws.setdefault(shape, Draw(0))(*shape, **how)
+        draw = Draw(1) if next(self._places) in self._apart else super().__call__
+        return draw(*shape, **how)
 
 
 def of_a_solution(name):
-    *_, inputs = TASKS[name].cases(_ByShape()).values()
+    *_, inputs = TASKS[name].cases(_AsSampled(name)).values()
     with saving() as saved:
         answer_in(handout(name).code, name)(*inputs)
     return list(saved)
