@@ -92,9 +92,7 @@ def test_nothing_is_over_24_lines_without_a_reason(path):
 @pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
 def test_every_line_of_code_fits_a_window_of_1100_pixels(path):
     code = "\n".join(c.source for c in notebooks.read(path).cells if c.cell_type == "code")
-    too_long = [line for line in code.splitlines() if len(line) > 82]
-    # Wrapping three timed lines of lesson 01 needs a new recording from an H200.
-    assert len(too_long) == (3 if path.stem == "01_memory_hierarchy" else 0), too_long
+    assert [line for line in code.splitlines() if len(line) > 82] == []
 
 
 def test_the_figures_are_those_that_lessons_tag_and_pages_show():
