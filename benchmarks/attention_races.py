@@ -15,6 +15,7 @@ from torch.nn.functional import scaled_dot_product_attention as sdpa
 from tutorlib import kernels
 
 BACKENDS = {"cuDNN": SDPBackend.CUDNN_ATTENTION, "FlashAttention-2": SDPBackend.FLASH_ATTENTION}
+MODES = {"backward": True, "any order": False}  # the value of `deterministic`
 
 
 def random(*shape: int) -> Tensor:
@@ -80,24 +81,43 @@ def training_memory(n: int) -> int:
     return peak_memory(lambda: backward_of(kernels.attention, (q, k, v), dout, True)())
 
 
+def last_group(tensors: Sequence[Tensor], kv_heads: int) -> list[Tensor]:
+    """The last key head of the last sequence, or the query heads that share it."""
+    return [x[-1:, -x.shape[1] // kv_heads :] for x in tensors]
+
+
+def checked_backward(
+    qkv: Sequence[Tensor], dout: Tensor, causal: bool, deterministic: bool
+) -> Call:
+    ours = backward_of(partial(kernels.attention, deterministic=deterministic), qkv, dout, causal)
+    kv_heads = qkv[1].shape[1]
+    *wide, wide_dout = (x.double() for x in last_group([*qkv, dout], kv_heads))
+    expected = backward_of(exact, wide, wide_dout, causal)()
+    for result, wanted in zip(last_group(ours(), kv_heads), expected, strict=True):
+        check(result, wanted)
+    return ours
+
+
 def backward() -> Iterator[Target]:
-    ratios = []
+    ratios: dict[str, list[dict[str, float]]] = {mode: [] for mode in MODES}
     for case, qkv, causal, flops in training_cases():
         dout = torch.randn_like(qkv[0])
-        ours = backward_of(kernels.attention, qkv, dout, causal)
-        expected = backward_of(exact, last_head(qkv), last_head([dout])[0], causal)()
-        for result, wanted in zip(ours(), expected, strict=True):
-            check(result[-1:, -1:], wanted)
         rivals = {
             name: backward_of(partial(pytorch, which), qkv, dout, causal)
             for name, which in BACKENDS.items()
         }
-        ratios.append(standings(f"backward {case}", ours, rivals, 2.5 * flops, "TFLOP/s"))
-    means = {name: geometric_mean(ratio[name] for ratio in ratios) for name in BACKENDS}
+        for mode, deterministic in MODES.items():
+            ours = checked_backward(qkv, dout, causal, deterministic)
+            ratios[mode].append(standings(f"{mode} {case}", ours, rivals, 2.5 * flops, "TFLOP/s"))
+    means, any_order = (
+        {name: geometric_mean(ratio[name] for ratio in ratios[mode]) for name in BACKENDS}
+        for mode in MODES
+    )
     short, long = training_memory(4096), training_memory(65_536)
     print(f"both passes, 16 heads of d=128: {short:,} bytes at n=4096, {long:,} at n=65536")
     yield "backward over cuDNN, mean of 12", means["cuDNN"], 0.85
     yield "backward over FlashAttention-2, mean of 12", means["FlashAttention-2"], 1.15
+    yield "any order over cuDNN, mean of 12", any_order["cuDNN"], 1.0
     yield "memory a token, n=4096 over n=65536", 16 * short / long, 0.99
 
 

@@ -8,7 +8,11 @@ from functools import partial
 import torch
 import triton
 from attention_races import attention, backward, decode, linear
+from fewer_bytes_races import fewer_bytes
+from host_races import host
 from racing import Call, Target, check, copies, race
+from real_attention import real_attention
+from real_shapes import real_shapes
 from thread_races import threads
 
 from tutorlib import kernels
@@ -85,8 +89,12 @@ def add_layer_norm() -> Iterator[Target]:
     yield case, race(case, ours, rivals, 3 * x.nbytes, "GB/s"), 0.97
 
 
-RACES = transpose, softmax, causal_softmax, long_softmax, matmul, add_layer_norm
-GROUPS = {group.__name__: group for group in (*RACES, attention, backward, decode, linear, threads)}
+RACES = (
+    *(transpose, softmax, causal_softmax, long_softmax, matmul, add_layer_norm),
+    *(attention, backward, decode, linear, threads),
+    *(real_attention, real_shapes, host, fewer_bytes),
+)
+GROUPS = {group.__name__: group for group in RACES}
 
 
 def main() -> int:

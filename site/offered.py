@@ -37,4 +37,5 @@ OFFERED: dict[str, dict[str, Rule]] = {
         "length": only(512, 2048, 4096, 8192),
         "batch": only(1, 8),
     },
+    "weight_bits": {"bits": only(3, 4, 8), "rows": only(1, 64, 128, 512)},
 }

@@ -5,7 +5,7 @@ from support import repeats
 from tutorlib.kernels import hopper
 from tutorlib.measure import journal
 from tutorlib.measure.device import current_gpu
-from tutorlib.runtime import routing
+from tutorlib.runtime import remembering, routing
 
 
 def pytest_configure(config):
@@ -15,6 +15,19 @@ def pytest_configure(config):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
+
+
+@pytest.fixture
+def monkeypatch(monkeypatch):
+    """A patch may change how a launcher plans, so launchers forget their calls at each."""
+    set_attribute = monkeypatch.setattr
+
+    def set_and_forget(*args, **kwargs):
+        set_attribute(*args, **kwargs)
+        remembering.forget()
+
+    monkeypatch.setattr = set_and_forget
+    return monkeypatch
 
 
 @pytest.fixture
@@ -29,7 +42,7 @@ def either_path(request, monkeypatch):
     fast = request.param == "fast"
     if fast:
         request.getfixturevalue("on_hopper")
-    for rule in ("attention_pays", "linear_pays"):
+    for rule in ("attention_pays", "gradients_pay", "linear_pays"):
         monkeypatch.setattr(hopper, rule, lambda *_: fast)
 
 
@@ -60,4 +73,5 @@ def fresh_state():
     torch.manual_seed(0)
     yield
     routing._for_good.close()  # undo tutorlib.start
+    remembering.forget()
     torch.cuda.empty_cache()  # or each parallel worker would keep its largest test's memory

@@ -71,7 +71,7 @@ def test_an_install_runs_lesson_09_from_an_empty_folder(tmp_path, clone, python,
     run(python, "-m", "pip", "install", *flags, source(clone), cwd=tmp_path)
     shutil.rmtree(clone)
     (empty := tmp_path / "empty").mkdir()
-    assert "20 lessons" in run(python.with_name("tutorlib"), "lab", "--copy-only", cwd=empty)
+    assert "21 lessons" in run(python.with_name("tutorlib"), "lab", "--copy-only", cwd=empty)
     assert "__global__" in (empty / "my-lessons/03_coalescing.ipynb").read_text("utf-8")
     home, missing, claims = json.loads(run(python, "-c", RUN_LESSON_09, cwd=empty))
     assert Path(home).is_relative_to(tmp_path / "env")

@@ -25,11 +25,14 @@ def assert_no_worse(ours, theirs, exact):
 
 @each_dtype
 @causal_or_not
-@pytest.mark.parametrize("d", [64, 128])
-def test_output_and_gradients(either_path, dtype, causal, d):
+@pytest.mark.parametrize(
+    "d, deterministic", [(64, True), (64, False), (128, True), (128, False), (256, True)]
+)
+def test_output_and_gradients(either_path, dtype, causal, d, deterministic):
     tensors = inputs("cuda", 4095, d=d, heads=2, dtype=dtype)
     dout = torch.randn_like(tensors[0])
-    ours, theirs = (gradients(f, tensors, dout, causal=causal) for f in (kernels.attention, fused))
+    ours = gradients(kernels.attention, tensors, dout, causal=causal, deterministic=deterministic)
+    theirs = gradients(fused, tensors, dout, causal=causal)
     exact = gradients(attention_reference, [x.double() for x in tensors], dout, causal=causal)
     for triple in zip(ours, theirs, exact, strict=True):
         assert_no_worse(*triple)

@@ -6,6 +6,7 @@ These tests read the machine code of our default tiles, and run them after other
 
 import re
 from functools import partial
+from itertools import product
 
 import pytest
 import torch
@@ -64,12 +65,38 @@ def test_no_default_tile_reads_an_unset_register(d):
             assert_sound(launch)
 
 
-@pytest.mark.parametrize("d", [64, 128])
-@pytest.mark.parametrize("kernel", [kernels.attention, kernels.linear_attention])
+@pytest.mark.parametrize("m, n, k", [(1001, 1001, 1001), (64, 64, 9001), (4096, 4096, 4096)])
+def test_nor_does_a_matmul(m, n, k):
+    a, weight = (torch.empty(rows, k, device="meta", dtype=torch.bfloat16) for rows in (m, n))
+    launches = planned_launches(partial(kernels.matmul, a, weight.T), models.gpu("H100"))
+    (product,) = (launch for launch in launches if launch.kernel.__name__ == "matmul_kernel")
+    assert_sound(product)
+
+
+def one_backward_kernel(q, k, v, causal):
+    lse = q.new_empty(q.shape[:3], dtype=torch.float32)
+    launch_backward(q, k, v, q, lse, None, q, causal, None, deterministic=False)
+
+
+@pytest.mark.parametrize(
+    "kernel, d",
+    [
+        *product([kernels.attention, one_backward_kernel, kernels.linear_attention], [64, 128]),
+        (kernels.attention, 256),
+    ],
+)
 def test_nor_does_a_fast_path(kernel, d):
     call = partial(kernel, *inputs("meta", 4095, d=d, heads=32), causal=True)
     for launch in planned_launches(call, models.gpu("H100"), fast=True):
         assert_sound(launch)
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("rows, group", [(1, 128), (40, 192), (300, 16)])
+def test_nor_does_the_matmul_with_packed_weights(bits, rows, group):
+    x, weight = (torch.empty(n, 1536, device="meta", dtype=torch.float16) for n in (rows, 1001))
+    call = partial(kernels.quantized_matmul, x, kernels.quantize(weight, bits, group))
+    assert_sound(planned_launches(call, models.gpu("H100"))[0])
 
 
 @pytest.mark.gpu

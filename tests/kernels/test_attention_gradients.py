@@ -22,14 +22,15 @@ from support.numerics import (
 from support.repeats import each_card, seeds
 
 from tutorlib import kernels, models
-from tutorlib.kernels.attention_gradients import launch_backward
+from tutorlib.kernels.attention_gradients import choose_parts, launch_backward
 
 pytestmark = [pytest.mark.usefixtures("either_path"), pytest.mark.any_triton, pytest.mark.memcheck]
 
 
 def check(q, k, v, dout=None, block_m=None, block_n=None, **options):
     dout = torch.randn_like(q) if dout is None else dout
-    ours = partial(kernels.attention, block_m=block_m, block_n=block_n)
+    # Only a fast path makes use of the licence to add in any order.
+    ours = partial(kernels.attention, block_m=block_m, block_n=block_n, deterministic=False)
     _, *found = gradients(ours, (q, k, v), dout, **options)
     _, *expected = gradients(attention_reference, [x.double() for x in (q, k, v)], dout, **options)
     # With one key, dq and dk are a difference of equal terms, so dv sets the size of an error too.
@@ -52,7 +53,7 @@ def test_lengths_around_a_tile(device, dtype, causal):
 @pytest.mark.gpu
 @each_dtype
 @causal_or_not
-@pytest.mark.parametrize("d", [64, 128])
+@pytest.mark.parametrize("d", [64, 128, 256])
 def test_long_sequence(dtype, causal, d):
     check(*inputs("cuda", 4095, d=d, heads=2, dtype=dtype), causal=causal)
 
@@ -85,6 +86,21 @@ def test_head_dims(device, dtype, d):
 @pytest.mark.slow
 def test_grouped_heads_add_up(device, causal):
     check(*inputs(device, 70, batch=2, heads=12, kv_heads=2), causal=causal)
+
+
+@pytest.mark.parametrize(
+    "shares, group, parts",
+    [(128, 4, 1), (64, 4, 2), (16, 8, 8), (16, 7, 7), (140, 6, 6), (2048, 8, 1), (3, 1, 1)],
+)
+def test_a_group_is_cut_into_the_fewest_parts_that_fill_the_gpu(shares, group, parts):
+    assert choose_parts(shares, group, sms=132) == parts
+
+
+@causal_or_not
+@pytest.mark.parametrize("sms", [4, 8])
+def test_the_parts_of_a_group_add_up(causal, sms):
+    with interpreting_as(sms=sms):
+        check(*inputs("cpu", 40, batch=2, heads=8, kv_heads=2), causal=causal, key_lengths=[40, 9])
 
 
 @each_dtype
@@ -123,10 +139,11 @@ def test_any_scale(device, scale):
     check(*inputs(device, 150), causal=True, scale=scale)
 
 
-def test_scores_far_below_the_zero_that_a_missing_key_gets(device):
-    q, k, v = inputs(device, 70, dtype=torch.float32)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_scores_far_below_the_zero_that_a_missing_key_gets(device, dtype):
+    q, k, v = inputs(device, 70, dtype=dtype)
     q[..., 0], k[..., 0] = -600, 1
-    _, *found = gradients(kernels.attention, (q, k, v), torch.randn_like(q))
+    _, *found = gradients(kernels.attention, (q, k, v), torch.randn_like(q), deterministic=False)
     assert all(x.isfinite().all() and x.any() for x in found)
 
 
@@ -146,11 +163,24 @@ def test_more_heads_than_a_second_grid_axis_allows():
     check(*inputs("cuda", 3, d=16, batch=260, heads=256))
 
 
+def two_runs_are_equal(**options):
+    q, k, v = inputs("cuda", 4095, d=64, heads=8, kv_heads=2)
+    first, second = (gradients(kernels.attention, (q, k, v), q, **options) for _ in range(2))
+    return all(map(torch.equal, first, second))
+
+
 @pytest.mark.gpu
 def test_every_run_gives_the_same_bits():
-    q, k, v = inputs("cuda", 4095, d=64, heads=2)
-    first, second = (gradients(kernels.attention, (q, k, v), q) for _ in range(2))
-    assert all(map(torch.equal, first, second))
+    assert two_runs_are_equal()
+
+
+@pytest.mark.gpu
+def test_pytorchs_switch_for_deterministic_algorithms_outranks_the_argument():
+    torch.use_deterministic_algorithms(True)
+    try:
+        assert two_runs_are_equal(deterministic=False)
+    finally:
+        torch.use_deterministic_algorithms(False)
 
 
 @pytest.mark.gpu
@@ -178,7 +208,7 @@ def test_random_cases_by_pointers_and_by_descriptors(queries, keys, causal, tma,
         check(*tensors, causal=causal, key_lengths=lengths)
 
 
-@pytest.mark.parametrize("d", [64, 128])
+@pytest.mark.parametrize("d", [64, 128, 256])
 def test_the_tiles_of_an_h100_on_the_interpreter(d):
     with interpreting_as(tma=True, shared_per_block=models.gpu("H100").shared_per_block):
         check(*inputs("cpu", 270, 330, d=d), causal=True, key_lengths=[300])
@@ -190,5 +220,5 @@ def test_the_tiles_of_an_h100_on_the_interpreter(d):
 def test_the_tiles_compile_and_fit(gpu, d, dtype):
     q, k, v = inputs("meta", 8192, d=d, heads=8, kv_heads=2, dtype=dtype)
     lse = q.new_empty(q.shape[:3], dtype=torch.float32)
-    first, second = compiled_for(gpu, partial(launch_backward, q, k, v, q, lse, None, q, True, 1.0))
-    assert max(first.shared, second.shared) <= models.gpu(gpu).shared_per_block
+    used = compiled_for(gpu, partial(launch_backward, q, k, v, q, lse, None, q, True, 1.0))
+    assert len(used) >= 2 and max(each.shared for each in used) <= models.gpu(gpu).shared_per_block

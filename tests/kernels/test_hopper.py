@@ -15,6 +15,7 @@ from support.numerics import (
     assert_close,
     attention_reference,
     causal_or_not,
+    gradients,
     inputs,
     laid_out,
     linear_reference,
@@ -22,7 +23,8 @@ from support.numerics import (
 
 from tutorlib import kernels, models, start, trace
 from tutorlib.kernels import hopper
-from tutorlib.kernels.hopper import Plan
+from tutorlib.kernels.attention_gradients import launch_backward
+from tutorlib.kernels.hopper import GradientPlan, Plan
 from tutorlib.measure import journal
 from tutorlib.runtime import routing
 from tutorlib.runtime.resources import planned_launches, resources_of
@@ -34,6 +36,8 @@ PLANS = [
     (128, Plan()),
     (128, Plan(overlap=False, q_in_registers=False, persistent=False)),
     (128, Plan(q_in_registers=False)),
+    (256, Plan(q_in_registers=False)),
+    (160, Plan(q_in_registers=False)),
     (64, Plan()),
     (64, Plan(consumers=3, overlap=False)),
     (64, Plan(consumers=3, overlap=False, q_in_registers=False)),
@@ -55,7 +59,8 @@ def is_fast(kernel, *tensors, gpu="H100", **options):
 @known_triton
 @causal_or_not
 @pytest.mark.parametrize(
-    "shape", [{}, {"d": 64}, {"d": 80}, {"queries": 1000}, {"keys": 2048}, {"kv_heads": 2}]
+    "shape",
+    [{}, {"d": 64}, {"d": 80}, {"d": 256}, {"queries": 1000}, {"keys": 2048}, {"kv_heads": 2}],
 )
 def test_ordinary_large_inputs_take_the_fast_path(causal, shape):
     assert is_fast(kernels.attention, *large(**shape), causal=causal)
@@ -65,7 +70,6 @@ def test_ordinary_large_inputs_take_the_fast_path(causal, shape):
     "shape, options",
     [
         ({"dtype": torch.float32}, {}),
-        ({"d": 256}, {}),
         ({"d": 32}, {}),
         ({"d": 100}, {}),
         ({"queries": 1, "keys": 1024, "batch": 64}, {}),
@@ -80,6 +84,50 @@ def test_ordinary_large_inputs_take_the_fast_path(causal, shape):
 )
 def test_all_else_keeps_the_portable_kernel(shape, options):
     assert not is_fast(kernels.attention, *large(**shape), **options)
+
+
+def backward_launches(q, k, v, deterministic=False, lengths=None, causal=True, gpu="H100"):
+    lse = q.new_empty(q.shape[:3], dtype=torch.float32)
+    call = partial(launch_backward, q, k, v, q, lse, lengths, q, causal, None, deterministic)
+    return planned_launches(call, models.gpu(gpu), fast=True)
+
+
+@known_triton
+@pytest.mark.parametrize(
+    "shape",
+    [{}, {"d": 64}, {"d": 96}, {"queries": 1001}, {"keys": 777}, {"batch": 2, "kv_heads": 1}],
+)
+def test_a_backward_pass_in_any_order_is_one_kernel_between_two_small_ones(shape):
+    launches = backward_launches(*large(**shape))
+    assert [launch.kernel.is_gluon() for launch in launches] == [False, True, False]
+
+
+@pytest.mark.parametrize(
+    "shape, options",
+    [
+        ({}, {"deterministic": True}),
+        ({}, {"lengths": torch.empty(4, dtype=torch.int32, device="meta")}),
+        ({}, {"gpu": "A100 80GB"}),
+        ({"dtype": torch.float32}, {}),
+        ({"d": 256}, {}),
+        ({"d": 100}, {}),
+        ({"batch": 1, "heads": 2}, {}),
+    ],
+)
+def test_any_other_backward_pass_is_portable(shape, options):
+    launches = backward_launches(*large(**shape), **options)
+    assert launches and not any(launch.kernel.is_gluon() for launch in launches)
+
+
+@known_triton
+@pytest.mark.parametrize("d", [64, 128])
+@pytest.mark.slow
+def test_the_backward_kernel_fits_and_its_matmuls_run_beside_other_work(d):
+    used = resources_of(backward_launches(*large(4096, d=d))[1], H100)
+    assert used.shared <= H100.shared_per_block and "cp.reduce.async.bulk.tensor" in used.ptx
+    # Short of registers, the assembler would wait after every single instruction.
+    waits = [line for line in used.instructions if line.startswith("WARPGROUP.DEPBAR")]
+    assert [line[-1] for line in waits] == 2 * list("1010")
 
 
 @known_triton
@@ -115,6 +163,7 @@ def test_gluon_is_not_imported_until_it_is_needed():
         (kernels.attention, 64, True),
         (kernels.attention, 128, False),
         (kernels.attention, 128, True),
+        (kernels.attention, 256, True),
         (kernels.linear_attention, 96, True),
     ],
 )
@@ -148,6 +197,39 @@ def test_every_plan_over_many_jobs(three_sms, d, plan, causal):
             scores = scores.masked_fill(~seen, -torch.inf)
         assert_close(lse, scores.exp2().sum(-1).log2())
         assert_close(out, attention_reference(q, k, v, causal, scale=0.125 * 0.6931471805599453))
+
+
+@pytest.mark.gpu
+@causal_or_not
+@pytest.mark.parametrize("d", [64, 128])
+@pytest.mark.parametrize("plan", [GradientPlan(), GradientPlan(False, False, False)], ids=str)
+def test_every_backward_plan_over_many_jobs(three_sms, monkeypatch, d, plan, causal):
+    monkeypatch.setattr(hopper, "gradients_pay", lambda *_: True)
+    monkeypatch.setattr(hopper, "GradientPlan", lambda: plan)
+    lengths = [(n, n) for n in (64, 65, 128, 129, 383, 1000)]
+    for queries, keys in [*lengths, (130, 195), (584, 200), (64, 1024)]:
+        tensors = inputs("cuda", queries, keys, d=d, batch=2, heads=6, kv_heads=2)
+        dout = torch.randn_like(tensors[0])
+        found = gradients(kernels.attention, tensors, dout, causal=causal, deterministic=False)
+        wide = [x.double() for x in tensors]
+        expected = gradients(attention_reference, wide, dout, causal=causal)
+        for result, wanted in zip(found, expected, strict=True):
+            assert_close(result, wanted)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("n, d", [(1000, 128), (4096, 64)])
+def test_only_the_rounding_of_dq_differs_between_runs(on_hopper, n, d):
+    q, k, v = inputs("cuda", n, d=d, heads=32)
+    assert hopper.gradients_pay(q, k, True)
+    run = partial(gradients, kernels.attention, (q, k, v), q, causal=True, deterministic=False)
+    (_, dq, dk, dv), neighbour = run(), torch.cuda.Stream()
+    for _ in range(50):
+        with torch.cuda.stream(neighbour):  # it disturbs the timing of the loads
+            q.clone()
+        _, again_dq, again_dk, again_dv = run()
+        assert torch.equal(again_dk, dk) and torch.equal(again_dv, dv)
+        assert_close(again_dq, dq.double())
 
 
 @pytest.mark.gpu

@@ -22,8 +22,15 @@ SHAPES = {
     "decode_attention": {"q": (1, 1, 1, 16), "k": HEAD, "v": HEAD},
     "linear_attention": {"q": HEAD, "k": HEAD, "v": HEAD},
     "matmul": {"a": ROWS, "b": (8, 3)},
+    "quantize": {"weight": (4, 16)},
+    "quantized_matmul": {"x": (4, 16)},
     "softmax": {"x": ROWS},
     "transpose": {"x": ROWS},
+}
+PACKED = kernels.quantize(torch.linspace(-1, 1, 48).view(3, 16), group=16)
+KERNELS = {name: getattr(kernels, name) for name in kernels.__all__} | {
+    "quantize": lambda weight: kernels.quantize(weight, group=16).dequantize(),
+    "quantized_matmul": lambda x: kernels.quantized_matmul(x, PACKED.to(x.device)),
 }
 ARGUMENTS = [(name, argument) for name in kernels.__all__ for argument in SHAPES[name]]
 TRAINABLE = ["attention", "softmax"]
@@ -55,18 +62,18 @@ def gradients(kernel, given, dout):
 
 @pytest.mark.parametrize("name, argument", ARGUMENTS)
 def test_a_lazily_negated_input_keeps_its_sign(device, name, argument):
-    kernel, given = getattr(kernels, name), inputs_of(name, device)
+    kernel, given = KERNELS[name], inputs_of(name, device)
     found = kernel(**given | {argument: lazy(given[argument])})
     torch.testing.assert_close(found, kernel(**given))
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("name", sorted(set(kernels.__all__) - {"matmul", "transpose"}))
+@pytest.mark.parametrize("name", sorted(set(KERNELS) - {"matmul", "quantize", "transpose"}))
 def test_compiled_code_keeps_the_sign_of_lazily_negated_inputs(device, name, backend):
     if (device, backend) == ("cpu", "inductor") and not shutil.which("g++"):
         pytest.skip("Inductor needs a C++ compiler")
     torch.compiler.reset()
-    kernel, given = getattr(kernels, name), inputs_of(name, device)
+    kernel, given = KERNELS[name], inputs_of(name, device)
     compiled = torch.compile(kernel, fullgraph=True, backend=backend)
     with torch.compiler.config.patch(force_disable_caches=True):  # they miss an operator's changes
         found = compiled(*map(lazy, given.values()))
@@ -77,7 +84,7 @@ def test_compiled_code_keeps_the_sign_of_lazily_negated_inputs(device, name, bac
 @pytest.mark.parametrize("name", TRAINABLE)
 def test_a_backward_pass_keeps_the_signs_of_inputs_and_gradient(device, name, compile_it):
     torch.compiler.reset()
-    kernel, given = getattr(kernels, name), inputs_of(name, device)
+    kernel, given = KERNELS[name], inputs_of(name, device)
     run = torch.compile(kernel, fullgraph=True, backend="aot_eager") if compile_it else kernel
     dout = torch.randn_like(kernel(**given))
     expected = gradients(kernel, given, dout)
@@ -96,7 +103,7 @@ def test_a_gradient_of_zeros_that_has_no_memory_gives_zeros(name):
 @pytest.mark.parametrize("kind", WITHOUT_MEMORY)
 @pytest.mark.parametrize("name, argument", ARGUMENTS)
 def test_a_tensor_without_memory_is_refused_by_name(name, argument, kind):
-    kernel, given = getattr(kernels, name), inputs_of(name)
+    kernel, given = KERNELS[name], inputs_of(name)
     with pytest.raises(TypeError, match=f"^{argument} has no memory"):
         WITHOUT_MEMORY[kind](lambda x: kernel(**given | {argument: x}), given[argument])
 

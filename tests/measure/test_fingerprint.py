@@ -146,8 +146,8 @@ def test_a_library_kernel_is_followed_through_its_module(monkeypatch):
         ("which divides in", "it divides in", False),
         ("import torch", "import torch\nUNUSED = 3\ndef unused(): return 1", False),
         ("n: gl.tensor", "n", False),
-        ("count=1", "count=2", True),
-        ("gl.constexpr(128)", "gl.constexpr(256)", True),
+        ("count=READERS", "count=2", True),
+        ("= gl.constexpr(", "= gl.constexpr(2 * ", True),
     ],
 )
 def test_a_fast_path_counts_by_what_its_launcher_reaches(monkeypatch, kernel, old, new, counts):
@@ -165,9 +165,9 @@ def test_a_fast_path_counts_what_it_takes_from_other_files(monkeypatch):
 
 
 def test_the_first_releases_times_are_not_given_to_a_kernel_that_has_changed(monkeypatch):
-    before = signature(kernels.softmax, FirstRelease)
-    monkeypatch.setattr(kernels.fused_softmax, "WIDEST_RESIDENT_ROW", 64)
-    assert signature(kernels.softmax, FirstRelease).fingerprint != before.fingerprint
+    before = signature(kernels.add_layer_norm, FirstRelease)
+    monkeypatch.setattr(kernels.fused_layer_norm, "_WIDEST_RESIDENT_ROW", 64)
+    assert signature(kernels.add_layer_norm, FirstRelease).fingerprint != before.fingerprint
 
 
 WIRED = """

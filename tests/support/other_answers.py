@@ -461,3 +461,39 @@ def persistent_attention(q, k, v):
     out = torch.empty_like(q)
     _there_and_back[(4,)](q, k, v, out, *q.shape)
     return out
+
+
+@triton.jit
+def _four_groups(x, codes, scales, out, n, k):
+    """It puts the two halves of each byte back in order, and scales the weights."""
+    rows, total = tl.program_id(0) * 32 + tl.arange(0, 32), tl.zeros((32, 128), tl.float32)
+    for start in range(0, k, 128):
+        both = _tile(codes, rows, start // 2 + tl.arange(0, 64), (n, k // 2), (k // 2, 1), 0)
+        scale = _tile(scales, rows, start // 32 + tl.arange(0, 4), (n, k // 32), (k // 32, 1))
+        integers = tl.interleave(both % 16, both // 16).to(tl.int32) - 8
+        weights = (integers.reshape(32, 4, 32) * scale[:, :, None]).reshape(32, 128)
+        cols = start + tl.arange(0, 128)
+        total += weights * tl.load(x + cols, cols < k, other=0.0)[None, :]
+    tl.store(out + rows, tl.sum(total, 1), rows < n)
+
+
+def packed_matvec(x, codes, scales):
+    out = x.new_empty(len(codes))
+    _four_groups[(triton.cdiv(len(out), 32),)](x, codes, scales, out, len(out), len(x))
+    return out
+
+
+@triton.jit
+def _page_by_page(v, table, lengths, out, width, PAGE: tl.constexpr, D: tl.constexpr):
+    sequence, slots, d = tl.program_id(0), tl.arange(0, PAGE), tl.arange(0, D)
+    length, mean = tl.load(lengths + sequence), tl.zeros((D,), tl.float32)
+    for entry in range(tl.cdiv(length, PAGE)):
+        page = v + tl.load(table + sequence * width + entry) * PAGE * D
+        mean += tl.sum(_tile(page, slots, d, (length - entry * PAGE, D), (D, 1)), 0) / length
+    tl.store(out + sequence * D + d, mean)
+
+
+def paged_mean(v, table, lengths):
+    out = v.new_empty(len(table), v.shape[2])
+    _page_by_page[(len(table),)](v, table, lengths, out, table.shape[1], *v.shape[1:])
+    return out

@@ -9,7 +9,7 @@ import triton.language as tl
 
 import tutorlib
 from tutorlib import KernelRuleError, OutOfBounds, kernels, models, trace
-from tutorlib.kernels import tiled_matmul
+from tutorlib.kernels import matmul_plans
 from tutorlib.runtime.resources import resources
 from tutorlib.runtime.routing import INTERPRETER
 from tutorlib.tracing.footprint import footprints
@@ -225,7 +225,7 @@ def test_softmax_bytes_equal_the_formula(device, rows, cols, reads, causal):
 @pytest.mark.parametrize("m, n, k", [(256, 256, 64), (300, 130, 50), (1, 1, 1)])
 def test_matmul_bytes_equal_the_formula(device, dtype, m, n, k):
     a, b = torch.randn(m, k, device=device).to(dtype), torch.randn(k, n, device=device).to(dtype)
-    chosen = tiled_matmul.choose_tile(m, n, a.element_size(), INTERPRETER)
+    chosen = matmul_plans.choose_plan(m, n, k, a.element_size(), INTERPRETER)
     tile = {"block_m": chosen.block_m, "block_n": chosen.block_n, "itemsize": a.element_size()}
     assert traffic(trace(kernels.matmul, a, b)) == models.matmul_traffic(m, n, k, **tile)
 

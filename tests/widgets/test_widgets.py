@@ -139,6 +139,18 @@ def test_the_decoding_widget_says_what_limits_a_step():
     assert "not even one sequence fits" in move(panel, model="Llama 3.1 70B")
 
 
+def test_the_bits_widget_sets_the_error_of_the_function_given_against_the_roofline():
+    def rounded(weight, bits, group):
+        return weight + 2.0**-bits * weight.abs().max()
+
+    panel = widgets.weight_bits(models.gpu("H100"), rounded)
+    shown = move(panel, bits=8, group=16, outliers="50 times as large")
+    assert "8 bits | 9 | 19.5% | 1.78×" in shown and "Reading the weights" in shown
+    shown = move(panel, bits=4, rows=128, outliers="10 times as large")
+    assert "62.5% | 2.31×" in shown and "Multiplying" in shown
+    assert "| 1×" in move(panel, rows=512)
+
+
 def test_the_chunk_widget():
     panel = widgets.chunks(models.gpu("H100"), (1, 8, 1024, 128), {32: 2e-3, 64: 1e-3})
     assert re.search(r"chunk 32 \| 32 .* 80 .* 2\sms \| 62.5\sµs", move(panel, chunk=32))

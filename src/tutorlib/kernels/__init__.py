@@ -10,6 +10,8 @@ __all__ = [
     "decode_attention",
     "linear_attention",
     "matmul",
+    "quantize",
+    "quantized_matmul",
     "softmax",
     "transpose",
 ]
@@ -19,6 +21,8 @@ if TYPE_CHECKING or has_triton():
     from tutorlib.kernels.chunked_attention import linear_attention
     from tutorlib.kernels.fused_layer_norm import add_layer_norm
     from tutorlib.kernels.fused_softmax import softmax
+    from tutorlib.kernels.packed_matmul import quantized_matmul
+    from tutorlib.kernels.packed_weights import quantize
     from tutorlib.kernels.split_attention import decode_attention
     from tutorlib.kernels.tiled_matmul import matmul
     from tutorlib.kernels.tiled_transpose import transpose

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 import triton
 from torch.autograd import forward_ad
@@ -122,12 +123,14 @@ def layer_norm_shapes(
         raise ValueError(f"eps must be a number, 0 or more; got {eps!r}")
 
 
-def attention_shapes(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> None:
+def attention_shapes(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, *, paged: bool = False
+) -> None:
     tensors(4, q=q, k=k, v=v)
     if v.shape != k.shape:
         raise ValueError(f"v has shape {tuple(v.shape)} but k has {tuple(k.shape)}")
     for axis, what in ((0, "batch size"), (3, "head_dim")):
-        if k.shape[axis] != q.shape[axis]:
+        if k.shape[axis] != q.shape[axis] and not (paged and axis == 0):
             raise ValueError(f"k has {what} {k.shape[axis]} but q has {q.shape[axis]}")
     if q.shape[1] and (not k.shape[1] or q.shape[1] % k.shape[1]):
         raise ValueError(
@@ -137,8 +140,10 @@ def attention_shapes(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> None:
         raise ValueError(f"q has head_dim {q.shape[3]}; this kernel takes 1 to {MAX_HEAD_DIM}")
 
 
-def decode_shapes(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> None:
-    attention_shapes(q, k, v)
+def decode_shapes(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, *, paged: bool = False
+) -> None:
+    attention_shapes(q, k, v, paged=paged)
     no_gradients(q=q, k=k, v=v)
     if q.shape[2] != 1:
         raise ValueError(f"q must have length 1, got {q.shape[2]}. For more, use attention.")
@@ -153,7 +158,9 @@ def tile_sides(**sides: int | None) -> None:
             )
 
 
-def key_lengths(given: torch.Tensor | Sequence[int] | None, k: torch.Tensor) -> torch.Tensor | None:
+def key_lengths(
+    given: torch.Tensor | Sequence[int] | None, k: torch.Tensor, table: torch.Tensor | None = None
+) -> torch.Tensor | None:
     """The lengths as an int32 tensor beside `k`. Checking their values waits for the GPU."""
     if given is None:
         return None
@@ -166,13 +173,16 @@ def key_lengths(given: torch.Tensor | Sequence[int] | None, k: torch.Tensor) -> 
     if lengths.numel() and (lengths.is_floating_point() or lengths.dtype == torch.bool):
         raise TypeError(f"key_lengths must hold integers, got {lengths.dtype}")
     batch, _, keys, _ = k.shape
+    if table is not None:
+        batch, keys = table.shape[0], table.shape[1] * keys
     if lengths.shape != (batch,):
         raise ValueError(f"key_lengths must have shape ({batch},), got {tuple(lengths.shape)}")
     if torch.compiler.is_compiling():
         return lengths.to(k.device)
     unreadable = lengths.is_meta or (lengths.is_cuda and torch.cuda.is_current_stream_capturing())
     if not unreadable and (wrong := [n for n in lengths.tolist() if not 0 <= n <= keys]):
-        raise ValueError(f"key_lengths must lie between 0 and k's length {keys}, got {wrong[0]}")
+        limit = "k's length" if table is None else "page_table's room for"
+        raise ValueError(f"key_lengths must lie between 0 and {limit} {keys}, got {wrong[0]}")
     return lengths.to(k.device, torch.int32).contiguous()
 
 
@@ -187,3 +197,95 @@ def tile_fits(block_m: int, block_n: int) -> Iterator[None]:
             raise
         remedy = f"The default, block_m={block_m} and block_n={block_n}, fits."
         raise KernelRuleError(too_large(cause.required, cause.limit, remedy)) from None
+
+
+def page_table(table: torch.Tensor, q: torch.Tensor) -> None:
+    if not isinstance(table, torch.Tensor):
+        raise TypeError(f"page_table must be a torch.Tensor, got {type(table).__name__}")
+    if table.layout != torch.strided or table.is_nested:
+        raise TypeError("page_table must be a dense tensor, not a sparse or nested one")
+    if table.dtype not in (torch.int32, torch.int64):
+        raise TypeError(f"page_table must hold integers, as int32 or int64; got {table.dtype}")
+    if table.device != q.device:
+        raise ValueError(f"page_table is on {table.device} but q is on {q.device}")
+    if table.ndim != 2 or table.shape[0] != q.shape[0]:
+        raise ValueError(
+            f"page_table must have shape ({q.shape[0]}, pages a sequence), got {(*table.shape,)}"
+        )
+    if not torch.compiler.is_compiling():
+        require_memory("page_table", table)
+
+
+@contextmanager
+def page_numbers(
+    table: torch.Tensor | None, lengths: torch.Tensor | None, k: torch.Tensor
+) -> Iterator[None]:
+    """Refuse an entry in use that names no page. Wrap the launch in this.
+
+    A GPU's table is fetched on another stream while the kernel runs, which no entry can harm.
+    """
+    if (
+        table is None
+        or table.is_meta
+        or (table.is_cuda and torch.cuda.is_current_stream_capturing())
+    ):
+        yield
+    elif table.is_cpu:
+        _pages_exist(table, lengths, k)
+        yield
+    else:
+        beside = torch.cuda.Stream(table.device)
+        beside.wait_stream(torch.cuda.current_stream(table.device))
+        yield
+        with torch.cuda.stream(beside):
+            _pages_exist(table.cpu(), lengths, k)
+
+
+def _pages_exist(table: torch.Tensor, lengths: torch.Tensor | None, k: torch.Tensor) -> None:
+    pages, _, page_size, _ = k.shape
+    numbers = table.numpy()
+    wrong = (numbers < 0) | (numbers >= pages)
+    if lengths is not None and wrong.any():
+        wrong &= np.arange(table.shape[1]) * page_size < lengths.cpu().numpy()[:, None]
+    if wrong.any():
+        sequence, entry = np.argwhere(wrong)[0]
+        raise ValueError(
+            f"page_table[{sequence}, {entry}] is {numbers[sequence, entry]}, but k has {pages} "
+            "pages, numbered from 0. Only entries past a sequence's key_lengths may be anything."
+        )
+
+
+def _bits_and_group(bits: int, group: int) -> None:
+    for name, value in (("bits", bits), ("group", group)):
+        if not isinstance(value, numbers.Integral):
+            raise TypeError(f"{name} must be an integer, got {type(value).__name__}")
+    if bits not in (4, 8):
+        raise ValueError(f"bits must be 4 or 8, got {bits}")
+    if group not in (16, 32) and (group <= 0 or group % 64):
+        raise ValueError(f"group must be 16, 32 or a positive multiple of 64, got {group}")
+
+
+def weight_to_quantize(weight: torch.Tensor, bits: int, group: int) -> torch.Tensor:
+    """The weight's values alone, since rounding has no gradient. Checking them waits for a GPU."""
+    with torch.no_grad():
+        tensors(2, weight=weight)
+    _bits_and_group(bits, group)
+    if weight.shape[1] % group:
+        raise ValueError(f"group must divide weight's {weight.shape[1]} columns, got {group}")
+    if not weight.is_meta and not weight.isfinite().all():
+        raise ValueError("weight holds NaN or infinity, for which no integer can stand")
+    return weight.detach()
+
+
+def packed_shapes(
+    x: torch.Tensor, words: torch.Tensor, scales: torch.Tensor, bits: int, group: int
+) -> None:
+    tensors(x=x, packed=scales)
+    no_gradients(x=x, packed=scales)
+    _bits_and_group(bits, group)
+    rows, cols = scales.shape[0], scales.shape[1] * group
+    wanted = torch.int32, scales.device, (rows, (cols * bits + 255) // 256 * 8)
+    if (words.dtype, words.device, words.shape) != wanted:
+        raise ValueError("packed has words that do not fit its scales, bits and group")
+    if x.shape[-1:] != (cols,):
+        raise ValueError(f"x has shape {(*x.shape,)} but packed has {cols} columns")

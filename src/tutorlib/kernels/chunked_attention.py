@@ -24,6 +24,7 @@ from tutorlib.kernels.tiles import (
     tiled,
 )
 from tutorlib.models.units import KIB, round_up
+from tutorlib.runtime.remembering import remembered
 from tutorlib.runtime.routing import Target, running_on, target_for
 
 _MOST_SEGMENTS = 32
@@ -176,6 +177,7 @@ def choose_segment(heads: int, length: int, chunk: int, target: Target) -> int:
     return round_up(triton.cdiv(length, max(segments, 1)), chunk)
 
 
+@remembered
 def linear_attention(
     q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, *, causal: bool = False
 ) -> torch.Tensor:

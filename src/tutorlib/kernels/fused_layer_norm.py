@@ -7,6 +7,7 @@ import triton.language as tl
 from tutorlib.kernels import checks
 from tutorlib.kernels.operators import registered
 from tutorlib.kernels.rows import as_matrices, row_tile
+from tutorlib.runtime.remembering import remembered
 from tutorlib.runtime.routing import running_on
 
 _WIDEST_RESIDENT_ROW = 16_384
@@ -61,6 +62,7 @@ def add_layer_norm_kernel(
             tl.store(out_ptr + at, out, mask=at < cols)
 
 
+@remembered
 def add_layer_norm(
     x: torch.Tensor,
     residual: torch.Tensor,

@@ -8,9 +8,24 @@ import triton
 import triton.language as tl
 
 from tutorlib.kernels import checks
-from tutorlib.kernels.operators import needs_operator, registered
-from tutorlib.kernels.rows import as_matrices, row_tile
+from tutorlib.kernels.operators import are_plain, differentiable, needs_operator, registered
+from tutorlib.kernels.row_lanes import (
+    Lanes,
+    Layout,
+    Rows,
+    body_lanes,
+    end_lanes,
+    load_parts,
+    own_rows,
+    part_index,
+    resident_columns,
+    row_max,
+    row_sum,
+)
+from tutorlib.kernels.row_plans import RowPlan, choose_plan
+from tutorlib.kernels.rows import as_matrices
 from tutorlib.kernels.softmax_gradient import softmax_backward
+from tutorlib.runtime.remembering import remembered
 from tutorlib.runtime.routing import running_on
 
 WIDEST_RESIDENT_ROW = 32_768  # as fp32, half of an SM's registers
@@ -18,68 +33,125 @@ WIDEST_RESIDENT_ROW = 32_768  # as fp32, half of an SM's registers
 
 @triton.jit
 def load_scores(
-    row_ptrs: tl.tensor,
-    offs: tl.tensor,
-    stride: tl.tensor,
-    seen: tl.tensor,
-    readable: tl.tensor,
+    x_ptr: tl.tensor,
+    lanes: "Lanes",
     SIGN: tl.constexpr,
     CAUSAL: tl.constexpr,
     LAST_READ: tl.constexpr = False,
 ) -> tl.tensor:
     EVICT: tl.constexpr = "evict_first" if LAST_READ else ""
-    ptrs = row_ptrs + offs.to(tl.int64) * stride
-    x = tl.load(ptrs, mask=offs < readable, other=-float("inf"), eviction_policy=EVICT)
+    x = tl.load(x_ptr + lanes.source, lanes.read, other=-float("inf"), eviction_policy=EVICT)
     x = x.to(tl.float32)
     if CAUSAL or SIGN != 1:  # the sign of the scale, which is nearly always 1
-        x = tl.where(offs < seen, x * SIGN, -float("inf"))
+        x = tl.where(lanes.seen, x * SIGN, -float("inf"))
     return x
+
+
+@triton.jit
+def add_tile(top: tl.tensor, total: tl.tensor, x: tl.tensor, scale_log2: tl.tensor) -> tl.tuple:
+    new_top = tl.maximum(top, tl.max(x))
+    shift = tl.where(new_top == -float("inf"), 0.0, new_top)  # inf - inf would be NaN
+    total *= tl.exp2((top - shift) * scale_log2)
+    total += tl.sum(tl.exp2((x - shift) * scale_log2))
+    return new_top, total
+
+
+@triton.jit
+def top_and_total(
+    x_ptr: tl.tensor,
+    rows: "Rows",
+    scale_log2: tl.tensor,
+    SIGN: tl.constexpr,
+    CAUSAL: tl.constexpr,
+    BLOCK: tl.constexpr,
+    VECTOR: tl.constexpr,
+    RAGGED: tl.constexpr,
+) -> tl.tuple:
+    top = tl.full((), -float("inf"), tl.float32)
+    total = tl.zeros((), tl.float32)
+    if RAGGED:
+        ends = load_scores(x_ptr, end_lanes(rows, VECTOR), SIGN, CAUSAL)
+    for start in range(0, rows.readable, BLOCK):
+        x = load_scores(x_ptr, body_lanes(rows, start + tl.arange(0, BLOCK)), SIGN, CAUSAL)
+        top, total = add_tile(top, total, x, scale_log2)
+    if RAGGED:
+        top, total = add_tile(top, total, ends, scale_log2)
+    return top, total
+
+
+@triton.jit
+def softmax_parts_kernel(
+    x_ptr: tl.tensor,
+    tops_ptr: tl.tensor,
+    totals_ptr: tl.tensor,
+    layout: "Layout",
+    scale_log2: tl.tensor,
+    SIGN: tl.constexpr,
+    CAUSAL: tl.constexpr,
+    ROWS: tl.constexpr,
+    BLOCK: tl.constexpr,
+    VECTOR: tl.constexpr,
+    RAGGED: tl.constexpr,
+) -> None:
+    """The first read of a split row: each part's own maximum and sum."""
+    rows = own_rows(layout, CAUSAL, ROWS, VECTOR, RAGGED)
+    top, total = top_and_total(x_ptr, rows, scale_log2, SIGN, CAUSAL, BLOCK, VECTOR, RAGGED)
+    tl.store(tops_ptr + part_index(), top)
+    tl.store(totals_ptr + part_index(), total)
 
 
 @triton.jit
 def softmax_kernel(
     x_ptr: tl.tensor,
     out_ptr: tl.tensor,
-    rows: tl.tensor,
-    cols: tl.tensor,
-    strides: tl.tuple,
+    tops_ptr: "tl.tensor | None",
+    totals_ptr: "tl.tensor | None",
+    layout: "Layout",
     scale_log2: tl.tensor,
     SIGN: tl.constexpr,
     CAUSAL: tl.constexpr,
+    ROWS: tl.constexpr,
     BLOCK: tl.constexpr,
+    VECTOR: tl.constexpr,
+    RAGGED: tl.constexpr,
     RESIDENT: tl.constexpr,
+    WIDTH: tl.constexpr,
+    RUN: tl.constexpr,
 ) -> None:
-    pid = tl.program_id(0)
-    row = pid % rows
-    x_ptr += (pid // rows).to(tl.int64) * strides[0] + row.to(tl.int64) * strides[1]
-    out_ptr += pid.to(tl.int64) * cols
-    seen, readable = cols, cols
-    if CAUSAL:
-        seen = tl.maximum(row + 1 + cols - rows, 0)
-        # A mask that ends on a multiple of 16 lets the loads stay 16 bytes wide.
-        readable = tl.minimum(tl.cdiv(seen, 16) * 16, cols)
-    offs = tl.arange(0, BLOCK)
+    rows = own_rows(layout, CAUSAL, ROWS, VECTOR, RAGGED)
+    if RAGGED:
+        at_ends = end_lanes(rows, VECTOR)
+        ends = load_scores(x_ptr, at_ends, SIGN, CAUSAL)
 
-    if RESIDENT:  # the row fits in registers: one read
-        x = load_scores(x_ptr, offs, strides[2], seen, readable, SIGN, CAUSAL)
-        p = tl.exp2((x - tl.max(x)) * scale_log2)
-        tl.store(out_ptr + offs, p * (1.0 / tl.sum(p)), mask=offs < cols)
+    if RESIDENT:  # the rows fit in registers: one read
+        offs = resident_columns(ROWS, BLOCK, RUN)
+        lanes = body_lanes(rows, offs, used=offs < WIDTH)
+        x = load_scores(x_ptr, lanes, SIGN, CAUSAL)
+        top = row_max(x)
+        if RAGGED:
+            top = tl.maximum(top, row_max(ends))
+        p = tl.where(offs < WIDTH, tl.exp2((x - top) * scale_log2), 0.0)
+        total = row_sum(p)
+        if RAGGED:
+            total += row_sum(tl.exp2((ends - top) * scale_log2))
+        tl.store(out_ptr + lanes.dense, p * (1.0 / total), lanes.written)
     else:  # one read for the maximum and the sum, and another for the result
-        top = tl.full((), -float("inf"), tl.float32)
-        total = tl.zeros((), tl.float32)
-        for start in range(0, seen, BLOCK):
-            x = load_scores(x_ptr, start + offs, strides[2], seen, readable, SIGN, CAUSAL)
-            new_top = tl.maximum(top, tl.max(x))
-            shift = tl.where(new_top == -float("inf"), 0.0, new_top)  # inf - inf would be NaN
-            total *= tl.exp2((top - shift) * scale_log2)
-            total += tl.sum(tl.exp2((x - shift) * scale_log2))
-            top = new_top
+        if tops_ptr is None:
+            top, total = top_and_total(x_ptr, rows, scale_log2, SIGN, CAUSAL, BLOCK, VECTOR, RAGGED)
+        else:
+            tops = load_parts(tops_ptr, -float("inf"))
+            top = tl.max(tops)
+            total = tl.sum(load_parts(totals_ptr, 0.0) * tl.exp2((tops - top) * scale_log2))
         # L2 is told to drop what is done with, and so keeps the rows that await their second read.
-        for start in range(0, cols, BLOCK):
-            here = start + offs
-            x = load_scores(x_ptr, here, strides[2], seen, readable, SIGN, CAUSAL, LAST_READ=True)
+        for start in range(0, rows.body, BLOCK):
+            lanes = body_lanes(rows, start + tl.arange(0, BLOCK))
+            x = load_scores(x_ptr, lanes, SIGN, CAUSAL, LAST_READ=True)
             p = tl.exp2((x - top) * scale_log2) * (1.0 / total)
-            tl.store(out_ptr + here, p, mask=here < cols, eviction_policy="evict_first")
+            tl.store(out_ptr + lanes.dense, p, lanes.written, eviction_policy="evict_first")
+
+    if RAGGED:
+        p_ends = tl.exp2((ends - top) * scale_log2) * (1.0 / total)
+        tl.store(out_ptr + at_ends.dense, p_ends, at_ends.written)
 
 
 def split_scale(scale: float) -> tuple[float, float]:
@@ -91,14 +163,7 @@ def split_scale(scale: float) -> tuple[float, float]:
     return sign, (abs(scale) or 1.0) * math.log2(math.e)
 
 
-def choose_tile(cols: int) -> dict[str, Any]:
-    """A long row gets a block so large that few fit on an SM. Then L2 holds the rows in flight."""
-    tile = row_tile(cols, WIDEST_RESIDENT_ROW)
-    if not tile["RESIDENT"]:
-        tile |= {"BLOCK": 16_384 if cols <= 65_536 else 32_768, "num_warps": 16}
-    return tile
-
-
+@remembered
 def softmax(x: torch.Tensor, *, scale: float = 1.0, causal: bool = False) -> torch.Tensor:
     """Softmax of `x * scale` over the last axis.
 
@@ -108,30 +173,34 @@ def softmax(x: torch.Tensor, *, scale: float = 1.0, causal: bool = False) -> tor
     (x,) = checks.signs_resolved(x)
     checks.softmax_shape(x, causal)
     dtype = torch.float32 if x.is_cuda and torch.is_autocast_enabled("cuda") else x.dtype
-    run = _operator if needs_operator(x) else _launch
+    run = (_eagerly if are_plain(x) else _operator) if needs_operator(x) else _launch
     out: torch.Tensor = run(x, checks.scale(scale), bool(causal), dtype)
     return out
 
 
+@remembered
 def _launch(x: torch.Tensor, scale: float, causal: bool, dtype: torch.dtype) -> torch.Tensor:
-    sign, scale_log2 = split_scale(scale)
     out = x.new_empty(x.shape, dtype=dtype)
     if out.numel():
         x = as_matrices(x)
-        matrices, rows, cols = x.shape
-        with running_on(x):
-            softmax_kernel[(matrices * rows,)](
-                x_ptr=x,
-                out_ptr=out,
-                rows=rows,
-                cols=cols,
-                strides=x.stride(),
-                scale_log2=scale_log2,
-                SIGN=sign,
-                CAUSAL=causal,
-                **choose_tile(cols),
-            )
+        launch_plan(x, out, scale, causal, choose_plan(x, WIDEST_RESIDENT_ROW))
     return out
+
+
+def launch_plan(
+    x: torch.Tensor, out: torch.Tensor, scale: float, causal: bool, plan: RowPlan
+) -> None:
+    sign, scale_log2 = split_scale(scale)
+    layout = plan.layout(x)
+    grid = _, parts = plan.grid(layout)
+    tops = totals = None
+    options = {"SIGN": sign, "CAUSAL": causal, **plan.options()}
+    with running_on(x):
+        if parts > 1:
+            tops, totals = (x.new_empty(grid, dtype=torch.float32) for _ in range(2))
+            softmax_parts_kernel[grid](x, tops, totals, layout, scale_log2, **options)
+        options |= plan.resident_options()
+        softmax_kernel[grid](x, out, tops, totals, layout, scale_log2, **options)
 
 
 @registered("softmax", lambda x, scale, causal, dtype: x.new_empty(x.shape, dtype=dtype))
@@ -150,4 +219,4 @@ def _backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
     return softmax_backward(*ctx.saved_tensors, grad, *ctx.options), None, None, None
 
 
-_operator.register_autograd(_backward, setup_context=_save)
+_eagerly = differentiable(_operator, _launch, _save, _backward)

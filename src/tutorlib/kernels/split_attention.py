@@ -9,6 +9,7 @@ import triton.language as tl
 
 from tutorlib.kernels import checks
 from tutorlib.kernels.operators import autocast, registered
+from tutorlib.kernels.pages import load_cache
 from tutorlib.kernels.tiled_attention import fold_tile, valid_keys, with_positive_scale
 from tutorlib.kernels.tiles import (
     Tiled,
@@ -21,6 +22,7 @@ from tutorlib.kernels.tiles import (
     tiled,
 )
 from tutorlib.models.units import KIB
+from tutorlib.runtime.remembering import remembered
 from tutorlib.runtime.routing import Target, running_on, target_for
 
 _MOST_SPLITS = 128
@@ -35,11 +37,13 @@ def split_kernel(
     means: "Tiled",
     sums: "Tiled | None",
     lengths_ptr: "tl.tensor | None",
+    table: "Tiled | None",
     kv_heads: tl.tensor,
     row_tiles: tl.tensor,
     splits: tl.tensor,
     keys: tl.tensor,
     scale_log2: tl.tensor,
+    PAGE: tl.constexpr,
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
     BLOCK_D: tl.constexpr,
@@ -62,16 +66,16 @@ def split_kernel(
         tl.zeros((BLOCK_M, BLOCK_D), tl.float32),
     )
     for start in range(first, edge, BLOCK_N):
-        k_tile = load_tile(k, (batch, head, start, 0), BLOCK_N, BLOCK_D)
+        k_tile = load_cache(k, table, (batch, head, start), PAGE, BLOCK_N, BLOCK_D)
         scores = dot(q_tile, k_tile.T)
-        v_tile = load_tile(v, (batch, head, start, 0), BLOCK_N, BLOCK_D)
+        v_tile = load_cache(v, table, (batch, head, start), PAGE, BLOCK_N, BLOCK_D)
         state = fold_tile(state, scores, v_tile, scale_log2, MASKED=False)
     for start in range(edge, stop, BLOCK_N):  # a last, partial tile, whose padding may hold NaN
         real = start + tl.arange(0, BLOCK_N) < stop
-        k_tile = load_tile(k, (batch, head, start, 0), BLOCK_N, BLOCK_D)
+        k_tile = load_cache(k, table, (batch, head, start), PAGE, BLOCK_N, BLOCK_D)
         scores = dot(q_tile, k_tile.T)
         scores = tl.where(real[None, :], scores, -float("inf"))
-        v_tile = load_tile(v, (batch, head, start, 0), BLOCK_N, BLOCK_D)
+        v_tile = load_cache(v, table, (batch, head, start), PAGE, BLOCK_N, BLOCK_D)
         v_tile = tl.where(real[:, None], v_tile, 0.0)
         state = fold_tile(state, scores, v_tile, scale_log2, MASKED=True)
 
@@ -111,16 +115,20 @@ class DecodeTile:
     programs_an_sm: int
 
 
-def choose_tile(block_d: int, itemsize: int, programs: int, target: Target) -> DecodeTile:
+def choose_tile(
+    block_d: int, itemsize: int, programs: int, target: Target, *, paged: bool = False
+) -> DecodeTile:
     """The keys in flight are as many as leave room for all the programs of an SM."""
     if itemsize == 4 or target.capability < (8, 0):  # no tensor cores
         return DecodeTile(block_n=32 if block_d <= 128 else 16, stages=1, programs_an_sm=2)
-    if target.tma and block_d == 128:  # one program can keep its SM's share of DRAM busy
+    if target.tma and block_d == 128 and not paged:  # one program can keep its share of DRAM busy
         if programs <= target.sms:
             return DecodeTile(block_n=128, stages=3, programs_an_sm=1)
         return DecodeTile(block_n=128, stages=2, programs_an_sm=2)
     room = 16 * KIB if target.shared_per_block >= 160 * KIB else 8 * KIB
-    return DecodeTile(block_n=min(room // (block_d * itemsize), 128), stages=3, programs_an_sm=2)
+    block_n = min(room // (block_d * itemsize), 128)
+    # Page numbers are fetched two steps before their keys, as those are two before their use.
+    return DecodeTile(block_n=block_n, stages=5 if paged else 3, programs_an_sm=2)
 
 
 def choose_splits(programs: int, tiles: int, room: int) -> int:
@@ -128,6 +136,7 @@ def choose_splits(programs: int, tiles: int, room: int) -> int:
     return max(min(room // programs, tiles // _FEWEST_TILES, _MOST_SPLITS), 1)
 
 
+@remembered
 def decode_attention(
     q: torch.Tensor,
     k: torch.Tensor,
@@ -135,13 +144,24 @@ def decode_attention(
     *,
     scale: float | None = None,
     key_lengths: torch.Tensor | Sequence[int] | None = None,
+    page_table: torch.Tensor | None = None,
 ) -> torch.Tensor:
-    """`attention` for a `q` of length 1, which sees all of its sequence's valid keys."""
+    """`attention` for a `q` of length 1, which sees all of its sequence's valid keys.
+
+    With a `page_table` of (batch, pages a sequence), `k` and `v` are pools of pages, each
+    (pages, kv_heads, page_size, head_dim). A row of the table lists a sequence's pages in order.
+    """
     q, k, v = autocast(*checks.signs_resolved(q, k, v))
-    checks.decode_shapes(q, k, v)
-    arguments = q, k, v, checks.key_lengths(key_lengths, k), checks.optional_scale(scale)
-    out: torch.Tensor = (_operator if torch.compiler.is_compiling() else _launch)(*arguments)
-    return out
+    checks.decode_shapes(q, k, v, paged=page_table is not None)
+    if page_table is not None:
+        checks.page_table(page_table, q)
+    lengths = checks.key_lengths(key_lengths, k, page_table)
+    arguments = q, k, v, lengths, checks.optional_scale(scale), page_table
+    if torch.compiler.is_compiling():
+        compiled: torch.Tensor = _operator(*arguments)
+        return compiled
+    with checks.page_numbers(page_table, lengths, k):
+        return _launch(*arguments)
 
 
 @registered("decode_attention")
@@ -151,26 +171,30 @@ def _operator(
     v: torch.Tensor,
     lengths: torch.Tensor | None,
     scale: float | None,
+    table: torch.Tensor | None,
 ) -> torch.Tensor:
-    return decode_attention(q, k, v, scale=scale, key_lengths=lengths)
+    return decode_attention(q, k, v, scale=scale, key_lengths=lengths, page_table=table)
 
 
+@remembered
 def _launch(
     q: torch.Tensor,
     k: torch.Tensor,
     v: torch.Tensor,
     lengths: torch.Tensor | None,
     scale: float | None,
+    table: torch.Tensor | None,
 ) -> torch.Tensor:
-    batch, kv_heads, keys, head_dim = k.shape
-    if q.numel() == 0 or keys == 0:
+    batch, (_, kv_heads, page_size, head_dim) = len(q), k.shape
+    keys = page_size if table is None else table.shape[1] * page_size
+    if q.numel() == 0 or k.numel() == 0 or keys == 0:
         return q.new_zeros(q.shape)
     q, scale_log2 = with_positive_scale(q, scale)
     target, group = target_for(q), q.shape[1] // kv_heads
     block_m, block_d = 16, row_width(q)
     row_tiles = triton.cdiv(group, block_m)
     programs = batch * kv_heads * row_tiles
-    tile = choose_tile(block_d, q.element_size(), programs, target)
+    tile = choose_tile(block_d, q.element_size(), programs, target, paged=table is not None)
     room = tile.programs_an_sm * target.sms
     splits = choose_splits(programs, triton.cdiv(keys, tile.block_n), room)
     out = q.new_empty(q.shape)
@@ -178,19 +202,25 @@ def _launch(
     if splits > 1:
         means = q.new_empty(batch, kv_heads, splits, group, head_dim, dtype=torch.float32)
         sums = q.new_empty(batch, kv_heads, splits, group, 1, dtype=torch.float32)
+    if table is None:
+        k_tiles, v_tiles = (tiled(streamable(x), tile.block_n, block_d) for x in (k, v))
+    else:  # a descriptor copies a box, and a tile of pages is not one
+        k_tiles, v_tiles = by_pointers(k), by_pointers(v)
     with running_on(q):
         split_kernel[(programs * splits,)](
             q=by_pointers(q[:, :, 0].unflatten(1, (kv_heads, group))),
-            k=tiled(streamable(k), tile.block_n, block_d),
-            v=tiled(streamable(v), tile.block_n, block_d),
+            k=k_tiles,
+            v=v_tiles,
             means=by_pointers(means),
             sums=None if sums is None else by_pointers(sums),
             lengths_ptr=lengths,
+            table=None if table is None else by_pointers(table),
             kv_heads=kv_heads,
             row_tiles=row_tiles,
             splits=splits,
             keys=keys,
             scale_log2=scale_log2,
+            PAGE=None if table is None else page_size,
             BLOCK_M=block_m,
             BLOCK_N=tile.block_n,
             BLOCK_D=block_d,

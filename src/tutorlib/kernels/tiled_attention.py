@@ -11,6 +11,7 @@ from tutorlib.kernels.fused_softmax import split_scale
 from tutorlib.kernels.tiles import Tiled, dot, load_tile, row_width, store_tile, streamable, tiled
 from tutorlib.models.tiling import Tile
 from tutorlib.models.units import KIB
+from tutorlib.runtime.remembering import remembered
 from tutorlib.runtime.routing import Target, running_on, target_for
 
 
@@ -151,6 +152,7 @@ def with_sides(default: Tile, block_m: int | None, block_n: int | None) -> Tile:
     return replace(tile, warps=8 if tile.block_m >= 128 else 4, stages=min(default.stages, 2))
 
 
+@remembered
 def launch_forward(
     q: torch.Tensor,
     k: torch.Tensor,
@@ -169,7 +171,11 @@ def launch_forward(
     q, scale_log2 = with_positive_scale(q, scale)
     out = q.new_empty(q.shape)
     plain = lengths is None and block_m is None and block_n is None
-    if plain and hopper.can_mask(queries, keys, causal) and hopper.accepts(q, k, v, out):
+    if (
+        plain
+        and hopper.can_mask(queries, keys, causal)
+        and hopper.accepts(q, k, v, out, widest=256)
+    ):
         plan = hopper.choose_plan(q, causal)
         if hopper.attention_pays(q, causal, plan):
             with running_on(q):

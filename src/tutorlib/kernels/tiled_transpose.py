@@ -5,6 +5,7 @@ import triton
 import triton.language as tl
 
 from tutorlib.kernels import checks
+from tutorlib.runtime.remembering import remembered
 from tutorlib.runtime.routing import running_on
 
 
@@ -29,6 +30,7 @@ def transpose_kernel(
     tl.store(out_ptr + offs_n * rows + offs_m, tile, mask=mask)
 
 
+@remembered
 def transpose(x: torch.Tensor) -> torch.Tensor:
     """A contiguous copy of the matrix `x.T`."""
     (x,) = checks.signs_resolved(x)

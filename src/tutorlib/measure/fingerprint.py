@@ -36,6 +36,10 @@ class TimedCode(Reach):
             return module != "tutorlib.kernels.checks"
         return super().follows(module, file)
 
+    def text_of(self, source: str) -> str:
+        """A launcher gives the GPU the same work, whether or not it is remembered."""
+        return super().text_of(source.replace("@remembered\n", ""))
+
 
 def signature(call: Any, kind: type[TimedCode] = TimedCode) -> Signature:
     """The signature of a function, or of a `functools.partial` with its arguments."""

@@ -116,10 +116,14 @@ class Work:
         return line
 
 
+def is_descriptor(value: Any) -> bool:
+    return type(value).__name__ == "TensorDescriptor"  # Triton's or Gluon's
+
+
 def tensors_in(value: Any) -> Iterator[torch.Tensor]:
     if isinstance(value, torch.Tensor):
         yield value
-    elif type(value).__name__ == "TensorDescriptor":  # Triton's or Gluon's
+    elif is_descriptor(value):
         yield value.base
     elif isinstance(value, tuple | list):
         for item in value:

@@ -17,6 +17,7 @@ from tutorlib.runtime.cuda_cells import CudaKernel
 from tutorlib.runtime.fast_path import FastPath
 from tutorlib.runtime.launches import python_function
 from tutorlib.runtime.native import NativeFunction
+from tutorlib.runtime.remembering import is_remembered
 from tutorlib.runtime.source import bare, texts_of, without_blanks, without_hints, without_layout
 from tutorlib.runtime.whereabouts import is_installed
 
@@ -66,6 +67,8 @@ class Reach:
         if isinstance(value, torch.library.CustomOpDef):
             self.describe([value._setup_context_fn, value._backward_fn])
             value = value._init_fn
+        if is_remembered(value):
+            value = value.__wrapped__
         if isinstance(value, types.MethodType):
             return f"{self.describe(value.__self__)}.{self.describe(value.__func__)}"
         if self.follows_function(value):

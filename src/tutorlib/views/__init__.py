@@ -2,6 +2,7 @@
 
 from tutorlib.views.analyses import costs, energy, fusion
 from tutorlib.views.charts import bars, lines, roofline, stacked_bars
+from tutorlib.views.encodings import pages, rounding
 from tutorlib.views.gantt import timelines
 from tutorlib.views.lanes import banks, sectors, tile_banks
 from tutorlib.views.listings import line_costs
@@ -22,9 +23,11 @@ __all__ = [
     "line_costs",
     "lines",
     "machine",
+    "pages",
     "quantity",
     "roofline",
     "round_trips",
+    "rounding",
     "score_tiles",
     "sectors",
     "source",

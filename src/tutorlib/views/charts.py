@@ -121,6 +121,26 @@ def lines(
     return _finish(axes, title, origin)
 
 
+def trade_off(
+    points: Mapping[str, tuple[float, float]], title: str, x: str, y: str, *, chosen: str = ""
+) -> View:
+    """Named points of (gain, cost), joined in order. The cost's axis is logarithmic."""
+    axes = _axes(title)
+    gains, costs = zip(*points.values(), strict=True)
+    axes.plot(gains, costs, "--o", color=BLUE, ms=5, mfc=PAPER)
+    for name, point in points.items():
+        weight = "bold" if name == chosen else "normal"
+        axes.annotate(name, point, (9, -7), textcoords="offset points", size=9, weight=weight)
+    if chosen:
+        axes.plot(*points[chosen], "o", color=BLUE, ms=9)
+    axes.set(xlim=(0, 1.15 * max(gains)), yscale="log")
+    axes.margins(y=0.1)
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    _label(axes.xaxis, x)
+    _label(axes.yaxis, y)
+    return _finish(axes, title, provenance([*gains, *costs], "modelled"))
+
+
 def _bar_axes(lengths: Mapping[Any, float], title: str, x: str, top: float = 0.45) -> Axes:
     """Room for a bar for each key, from the top down, each with its length written at its end."""
     names = [str(name) for name in lengths]

@@ -6,6 +6,7 @@ from tutorlib.widgets.memory import banks, latency_hiding, ridge_walk, sectors
 from tutorlib.widgets.walks import online_softmax, programs
 from tutorlib.widgets.warps import threads
 from tutorlib.widgets.whole_models import amdahl, energy, resource_map
+from tutorlib.widgets.widths import weight_bits
 
 __all__ = [
     "amdahl",
@@ -24,4 +25,5 @@ __all__ = [
     "ridge_walk",
     "sectors",
     "threads",
+    "weight_bits",
 ]

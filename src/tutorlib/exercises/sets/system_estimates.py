@@ -1,4 +1,4 @@
-"""The estimates of lessons 13 to 16: a whole model's memory, energy and time, and a whole GPU's."""
+"""The estimates of lessons 13 to 16 and 20: a model's memory, energy and time, and a GPU's."""
 
 from tutorlib.exercises.estimates import Worked, estimate
 from tutorlib.exercises.sets.words import share, spelled
@@ -224,5 +224,75 @@ def last_round(jobs: int, sms: int) -> Worked:
             (100 - percent, "the idle share", "That is how long they wait."),
             (percent / 100, "a fraction", "Give it in per cent."),
             (100, "jobs cut up", f"A job is not divided, so some SMs do {most} and some {full}."),
+        ],
+    )
+
+
+@estimate("GB", billions=(70, 8, 13, 32, 123, 405), bits=(4, 3, 5), group=(32, 16, 64))
+def packed_size(billions: int, bits: int, group: int) -> Worked:
+    integers, scales = billions * bits / 8, billions * 2 / group
+    return Worked(
+        f"A model has {billions} billion weights. They are kept in {bits} bits, and each group of "
+        f"{group} has an fp16 scale. How many GB is that?",
+        integers + scales,
+        [
+            (integers, "scales not counted", "Each group also has two bytes of scale."),
+            (8 * (integers + scales), "bits counted", "A byte has eight bits."),
+            (integers + 2 * billions, "a scale for each weight", f"{group} weights share one."),
+        ],
+    )
+
+
+@estimate(
+    "rows",
+    peak=(400, 120, 300, 600, 900),
+    bandwidth=(2000, 1000, 1500, 3000),
+    bits=(4, 2, 3, 6),
+)
+def full_gain(peak: int, bandwidth: int, bits: int) -> Worked:
+    ridge = 1000 * peak / bandwidth
+    return Worked(
+        f"A card does {peak} TFLOP/s and reads {bandwidth:,} GB/s. A large weight is kept in "
+        f"{bits} bits. Leave out the scales. Up to how many rows of `x` does the roofline allow "
+        "the full gain over fp16?",
+        ridge * bits / 16,
+        [
+            (
+                ridge,
+                "the end of all gain",
+                "There fp16 catches up. The gain starts to fall sooner.",
+            ),
+            (ridge * bits / 8, "multiply-adds counted", "A weight costs two FLOPs for each row."),
+            (
+                ridge * 16 / bits,
+                "ratio upside down",
+                "Fewer bytes reach the ridge with fewer rows.",
+            ),
+        ],
+    )
+
+
+@estimate(
+    "per cent",
+    page=(256, 64, 128, 512),
+    short=(20, 10, 50, 90),
+    middle=(300, 140, 270),
+    long=(1030, 530, 780, 1300),
+)
+def page_waste(page: int, short: int, middle: int, long: int) -> Worked:
+    lengths = short, middle, long
+    tokens, room = sum(lengths), sum(page * ceil_div(n, page) for n in lengths)
+    return Worked(
+        f"A cache has pages of {page} tokens. Its sequences have {short}, {middle} and {long:,} "
+        "tokens. What percentage of the room in their pages holds no token?",
+        100 * (1 - tokens / room),
+        [
+            (100 * tokens / room, "the share in use", "The question asks for the rest."),
+            (100 * (room / tokens - 1), "divided by the tokens", "Divide by all of the room."),
+            (
+                100 * (1 - tokens / (page * ceil_div(tokens, page))),
+                "a page shared by sequences",
+                "Each sequence has a last page of its own.",
+            ),
         ],
     )

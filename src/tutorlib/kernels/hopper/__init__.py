@@ -17,8 +17,10 @@ from tutorlib.runtime.routing import target_for
 TRITON_RELEASES = ("3.6", "3.8")
 CONSUMER_ROWS = 64  # the height of one wgmma
 
-ATTENTION = FastPath(f"{__name__}.softmax_attention", helpers=(f"{__name__}.rings",))
-LINEAR = FastPath(f"{__name__}.linear_attention", helpers=(f"{__name__}.rings",))
+_RINGS, _JOBS = f"{__name__}.rings", f"{__name__}.jobs"
+ATTENTION = FastPath(f"{__name__}.softmax_attention", helpers=(_RINGS, _JOBS))
+GRADIENTS = FastPath(f"{__name__}.attention_gradients", helpers=(_RINGS, _JOBS))
+LINEAR = FastPath(f"{__name__}.linear_attention", helpers=(_RINGS,))
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,15 @@ class Plan:
     consumers: int = 2
     overlap: bool = True
     q_in_registers: bool = True
+    persistent: bool = True
+
+
+@dataclass(frozen=True)
+class GradientPlan:
+    """How the backward kernel runs. Lesson 16 turns these on one at a time too."""
+
+    bulk: bool = True
+    overlap: bool = True
     persistent: bool = True
 
 
@@ -47,9 +58,9 @@ def runs_on(gpu: GPU) -> bool:
     return gpu.capability[0] == 9 and _on_a_known_triton()
 
 
-def accepts(*tensors: torch.Tensor) -> bool:
+def accepts(*tensors: torch.Tensor, widest: int = 128) -> bool:
     """Whether the fast paths can read and write these: 16 bits, and rows that TMA can copy."""
-    fit = all(describable(x) and x.element_size() == 2 and x.shape[3] <= 128 for x in tensors)
+    fit = all(describable(x) and x.element_size() == 2 and x.shape[3] <= widest for x in tensors)
     return fit and target_for(tensors[0]).gluon and _on_a_known_triton()
 
 
@@ -59,7 +70,8 @@ def can_mask(queries: int, keys: int, causal: bool) -> bool:
 
 
 def choose_plan(q: torch.Tensor, causal: bool) -> Plan:
-    plan = Plan(q_in_registers=not causal)  # with a mask it measured slower, for long sequences
+    # A wide head has no registers to spare. With a mask it measured slower, for long sequences.
+    plan = Plan(q_in_registers=q.shape[3] <= 128 and not causal)
     # A narrow head has half the matmul work for each exponential, and a third consumer hides more
     # than overlap does. But its taller jobs waste more of a short sequence, above all under a mask.
     if q.shape[3] <= 64 and q.shape[2] >= (4096 if causal else 2048):
@@ -67,17 +79,23 @@ def choose_plan(q: torch.Tensor, causal: bool) -> Plan:
     return plan
 
 
-def shares(q: torch.Tensor, causal: bool, plan: Plan) -> int:
-    """The pieces of work that go to SMs: jobs, or under a causal mask pairs of them."""
-    batch, heads, queries, _ = q.shape
-    jobs = batch * heads * triton.cdiv(queries, plan.consumers * CONSUMER_ROWS)
+def shares(x: torch.Tensor, causal: bool, consumers: int = 2) -> int:
+    """The pieces of work that go to SMs: jobs of `x`'s rows, or under a causal mask pairs."""
+    batch, heads, rows, _ = x.shape
+    jobs = batch * heads * triton.cdiv(rows, consumers * CONSUMER_ROWS)
     return triton.cdiv(jobs, 2) if causal else jobs
 
 
 def attention_pays(q: torch.Tensor, causal: bool, plan: Plan) -> bool:
     """The portable kernel has smaller tiles, so it wins while these would be idle or half empty."""
-    busy = shares(q, causal, plan) >= 0.75 * target_for(q).sms
+    busy = shares(q, causal, plan.consumers) >= 0.75 * target_for(q).sms
     return busy and q.shape[2] >= 2 * CONSUMER_ROWS and q.shape[3] > 32
+
+
+def gradients_pay(q: torch.Tensor, k: torch.Tensor, causal: bool) -> bool:
+    """As for the forward pass. Here a job is a tile of keys, for one head of queries or more."""
+    busy = shares(k, causal) * (q.shape[1] // k.shape[1]) >= 0.75 * target_for(q).sms
+    return busy and min(q.shape[2], k.shape[2]) >= 4 * CONSUMER_ROWS and q.shape[3] > 32
 
 
 def linear_pays(q: torch.Tensor) -> bool:

@@ -28,20 +28,38 @@ def accumulator(warps: int, cols: int) -> gl.NVMMADistributedLayout:
 
 
 @gluon.jit
-def new_ring(like: "tma.tensor_descriptor", SLOTS: gl.constexpr, READERS: gl.constexpr) -> gl.tuple:
-    tiles = gl.allocate_shared_memory(like.dtype, [SLOTS] + like.block_type.shape, like.layout)
-    return with_barriers(tiles, READERS)
+def as_operand(weights: gl.tensor, acc: gl.tensor, DTYPE: gl.constexpr) -> gl.tensor:
+    """Each thread already holds the weights that the next wgmma wants of it, so nothing moves."""
+    return gl.convert_layout(weights.to(DTYPE), gl.DotOperandLayout(0, acc.type.layout, 2))
 
 
 @gluon.jit
-def with_barriers(tiles: "gl.shared_memory_descriptor", READERS: gl.constexpr) -> gl.tuple:
+def slots_for(like: "tma.tensor_descriptor", SLOTS: gl.constexpr) -> "gl.shared_memory_descriptor":
+    return gl.allocate_shared_memory(like.dtype, [SLOTS] + like.block_type.shape, like.layout)
+
+
+@gluon.jit
+def new_ring(like: "tma.tensor_descriptor", SLOTS: gl.constexpr, READERS: gl.constexpr) -> gl.tuple:
+    return with_barriers(slots_for(like, SLOTS), READERS)
+
+
+@gluon.jit
+def with_barriers(
+    tiles: "gl.shared_memory_descriptor", READERS: gl.constexpr, WRITERS: gl.constexpr = 1
+) -> gl.tuple:
     SLOTS: gl.constexpr = tiles.shape[0]
     full = gl.allocate_shared_memory(gl.int64, [SLOTS, 1], mbarrier.MBarrierLayout())
     free = gl.allocate_shared_memory(gl.int64, [SLOTS, 1], mbarrier.MBarrierLayout())
     for slot in gl.static_range(SLOTS):
-        mbarrier.init(full.index(slot), count=1)
+        mbarrier.init(full.index(slot), count=WRITERS)
         mbarrier.init(free.index(slot), count=READERS)
     return tiles, full, free
+
+
+@gluon.jit
+def nth(tiles: "gl.shared_memory_descriptor", n: gl.tensor) -> "gl.shared_memory_descriptor":
+    """Where tile n lies. With this, more tiles can share the barriers of one ring."""
+    return tiles.index((n.to(gl.uint32) % tiles.shape[0]).to(gl.int32))
 
 
 @gluon.jit

@@ -11,8 +11,10 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import tma, warpgroup_mma, warpgroup_mma_wait
 
 from tutorlib.kernels.hopper import CONSUMER_ROWS, Plan, shares
+from tutorlib.kernels.hopper.jobs import job, my_jobs
 from tutorlib.kernels.hopper.rings import (
     accumulator,
+    as_operand,
     described,
     new_ring,
     put,
@@ -20,35 +22,10 @@ from tutorlib.kernels.hopper.rings import (
     send,
     take,
 )
+from tutorlib.models.units import power_of_two_at_least
 from tutorlib.runtime.routing import target_for
 
 ROWS = gl.constexpr(CONSUMER_ROWS)
-KEYS = gl.constexpr(128)  # in a tile
-
-
-@gluon.jit
-def my_jobs(shape: gl.tuple, CAUSAL: gl.constexpr, HEIGHT: gl.constexpr) -> gl.tensor:
-    """How many jobs this block has. They are dealt out in turn, in pairs under a causal mask."""
-    sequences, _, _, queries, _ = shape
-    HAND: gl.constexpr = 2 if CAUSAL else 1
-    jobs, deal = sequences * gl.cdiv(queries, HEIGHT), HAND * gl.num_programs(0)
-    left_over = jobs % deal - HAND * gl.program_id(0)
-    return jobs // deal * HAND + gl.minimum(gl.maximum(left_over, 0), HAND)
-
-
-@gluon.jit
-def job(i: gl.tensor, shape: gl.tuple, CAUSAL: gl.constexpr, HEIGHT: gl.constexpr) -> gl.tuple:
-    """The batch, head and first query of this block's job i. Neighbours share a head, and so L2."""
-    _, heads, _, queries, _ = shape
-    tiles = gl.cdiv(queries, HEIGHT)
-    if CAUSAL:  # longest, shortest, second longest, second shortest: the pairs are about equal
-        number = 2 * (i // 2 * gl.num_programs(0) + gl.program_id(0)) + i % 2
-        rank = number % tiles
-        tile = rank // 2 if rank % 2 == 1 else tiles - 1 - rank // 2
-    else:
-        number = i * gl.num_programs(0) + gl.program_id(0)
-        tile = number % tiles
-    return number // tiles // heads, number // tiles % heads, tile * HEIGHT
 
 
 @gluon.jit
@@ -65,6 +42,7 @@ def produce(
     q_ring, k_ring, v_ring = rings
     _, _, group, _, _ = shape
     HEIGHT: gl.constexpr = CONSUMERS * ROWS
+    KEYS: gl.constexpr = k.block_type.shape[2]
     n = 0  # tiles of keys so far, over all jobs
     for i in range(my_jobs(shape, CAUSAL, HEIGHT)):
         batch, head, row = job(i, shape, CAUSAL, HEIGHT)
@@ -81,6 +59,7 @@ def produce(
 @gluon.jit
 def start_scores(q: gl.tensor, k: "gl.shared_memory_descriptor") -> gl.tensor:
     """Hand q @ k.T to the tensor cores, and return at once."""
+    KEYS: gl.constexpr = k.shape[0]
     unset = gl.zeros([ROWS, KEYS], gl.float32, accumulator(4, KEYS))
     return warpgroup_mma(q, k.permute((1, 0)), unset, use_acc=False, is_async=True)
 
@@ -96,12 +75,6 @@ def softmax(scores: gl.tensor, top: gl.tensor, total: gl.tensor, scale: gl.tenso
 @gluon.jit
 def by_row(acc: gl.tensor, factors: gl.tensor) -> gl.tensor:
     return acc * gl.convert_layout(factors, gl.SliceLayout(1, acc.type.layout))[:, None]
-
-
-@gluon.jit
-def as_operand(weights: gl.tensor, acc: gl.tensor, DTYPE: gl.constexpr) -> gl.tensor:
-    """Each thread already holds the weights that the next wgmma wants of it, so nothing moves."""
-    return gl.convert_layout(weights.to(DTYPE), gl.DotOperandLayout(0, acc.type.layout, 2))
 
 
 @gluon.jit
@@ -149,7 +122,8 @@ def consume(work: gl.tuple, ME: gl.constexpr, CAUSAL: gl.constexpr, PLAN: gl.con
     q_ring, k_ring, v_ring = rings
     _, heads, _, queries, keys = shape
     HEIGHT: gl.constexpr = PLAN.consumers * ROWS
-    WIDTH: gl.constexpr = out.block_type.shape[3]
+    KEYS: gl.constexpr = k_ring[0].shape[3]
+    WIDTH: gl.constexpr = k_ring[0].shape[4]
     SCORES: gl.constexpr = accumulator(4, KEYS)
     staging = gl.allocate_shared_memory(out.dtype, out.block_type.shape, out.layout)
     n = 0
@@ -193,7 +167,11 @@ def consume(work: gl.tuple, ME: gl.constexpr, CAUSAL: gl.constexpr, PLAN: gl.con
         acc = warpgroup_mma(p, take(v_ring, n), acc)
         release(v_ring, n)
         n += 1
-        send(out, [batch, head, row, 0], by_row(acc, 1.0 / total), staging)
+        acc = by_row(acc, 1.0 / total)
+        if WIDTH == 256:  # there is room to stage only half of it at a time
+            acc, right = acc.reshape(ROWS, 2, 128).permute(0, 2, 1).split()
+            send(out, [batch, head, row, 128], right, staging)
+        send(out, [batch, head, row, 0], acc, staging)
         if lse_ptr is not None:
             offs = (batch * heads + head).to(gl.int64) * queries + rows
             gl.store(lse_ptr + offs, top + gl.log2(total), mask=rows < queries)
@@ -217,8 +195,9 @@ def hopper_attention_kernel(
     PLAN: gl.constexpr,
 ) -> None:
     CONSUMERS: gl.constexpr = PLAN.consumers
-    SLOTS: gl.constexpr = 256 // k.block_type.shape[3]  # 64 KiB of keys, and as much of values
-    q_ring = new_ring(q, 2 * CONSUMERS, 1)  # this job's queries, and the next one's
+    SLOTS: gl.constexpr = 65_536 // k.block_type.nbytes  # of keys, and as many of values
+    JOBS: gl.constexpr = 1 if q.block_type.shape[3] == 256 else 2  # whose queries there is room for
+    q_ring = new_ring(q, JOBS * CONSUMERS, 1)
     rings = q_ring, new_ring(k, SLOTS, CONSUMERS), new_ring(v, SLOTS, CONSUMERS)
     shape = sequences, heads, group, queries, keys
     work = rings, out, lse_ptr, shape, scale_log2
@@ -257,14 +236,15 @@ def launch(
     plan: Plan,
 ) -> None:
     batch, heads, queries, head_dim = q.shape
-    width, blocks = 64 if head_dim <= 64 else 128, shares(q, causal, plan)
+    width, blocks = max(power_of_two_at_least(head_dim), 64), shares(q, causal, plan.consumers)
+    tile_keys = 128 if width <= 128 else 64  # a wide output leaves registers for half the scores
     if plan.persistent:
         blocks = min(blocks, target_for(q).sms)
     hopper_attention_kernel[(blocks,)](
         q=described(q, ROWS.value, width),
-        k=described(k, KEYS.value, width),
-        v=described(v, KEYS.value, width),
-        out=described(out, ROWS.value, width),
+        k=described(k, tile_keys, width),
+        v=described(v, tile_keys, width),
+        out=described(out, ROWS.value, min(width, 128)),
         lse_ptr=lse,
         sequences=batch * heads,
         heads=heads,

@@ -1,8 +1,9 @@
 """The one package that touches Triton's private names. Reach it as `triton_gate.adapter`.
 
-It offers three things: `divert` takes launches away from the GPU, `interpret` runs one on the CPU,
-and `compile_for` compiles one for any GPU. Triton's interpreter works by patching
-`triton.language` for the whole process, so nothing here may run beside another thread's launch.
+It offers four things: `divert` takes launches away from the GPU, `interpret` runs one on the CPU,
+`compile_for` compiles one for any GPU, and `relauncher` repeats one on other memory. Triton's
+interpreter works by patching `triton.language` for the whole process, so none but the last may run
+beside another thread's launch.
 """
 
 from tutorlib.runtime.triton_adapter.compiling import (
@@ -14,6 +15,12 @@ from tutorlib.runtime.triton_adapter.compiling import (
 )
 from tutorlib.runtime.triton_adapter.diverting import divert
 from tutorlib.runtime.triton_adapter.interpreting import interpret
+from tutorlib.runtime.triton_adapter.relaunching import (
+    is_observed,
+    relauncher,
+    stream_getter,
+    watching,
+)
 
 __all__ = [
     "compile_for",
@@ -21,6 +28,10 @@ __all__ = [
     "cuobjdump",
     "divert",
     "interpret",
+    "is_observed",
+    "relauncher",
     "shared_memory",
+    "stream_getter",
     "type_check",
+    "watching",
 ]

@@ -1,0 +1,149 @@
+"""matmul's tiles, its split sums, and operands that are transposed or not aligned."""
+
+from dataclasses import replace
+from functools import partial
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.numerics import assert_close, compiled_for, drawn, each_dtype, interpreting_as
+from support.repeats import each_card, seeds, with_repeats
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+from tutorlib import kernels, models
+from tutorlib.kernels import matmul_plans
+from tutorlib.kernels.matmul_plans import choose_plan
+from tutorlib.kernels.tiled_matmul import launch_plan
+from tutorlib.runtime.resources import planned_launches
+from tutorlib.runtime.routing import Target, running_on, target_for
+
+pytestmark = [pytest.mark.any_triton, pytest.mark.memcheck]
+
+H100 = Target.of(models.gpu("H100"))
+each_way_round = pytest.mark.parametrize("flips", ["", "b", "a", "ab"])
+
+
+@pytest.fixture(autouse=True)
+def as_an_h100():
+    with interpreting_as(sms=H100.sms, shared_per_block=H100.shared_per_block, tma=True):
+        yield
+
+
+def operands(m, n, k, flips="b", dtype=torch.float16, device="cpu"):
+    """Those named in `flips` are transposed views, as a Linear's weight is."""
+    random = partial(torch.randn, device=device, dtype=dtype)
+    a = random(k, m).T if "a" in flips else random(m, k)
+    return a, random(n, k).T if "b" in flips else random(k, n)
+
+
+def check(a, b):
+    assert_close(kernels.matmul(a, b), a.double() @ b.double())
+
+
+def parts_of(a, b):
+    return choose_plan(len(a), b.shape[1], len(b), a.element_size(), target_for(a)).parts
+
+
+def tiles_for(target):
+    if target.capability < (8, 0):
+        return matmul_plans._WITHOUT_TENSOR_CORES
+    roomy = target.shared_per_block >= H100.shared_per_block
+    return matmul_plans._IN_MUCH_SHARED_MEMORY if roomy else matmul_plans._IN_LITTLE_SHARED_MEMORY
+
+
+@each_dtype
+@each_way_round
+@pytest.mark.parametrize("m, n, k", [(1, 136, 520), (72, 200, 104), (67, 101, 99), (40, 1, 33)])
+def test_few_rows_and_odd_sides(device, dtype, flips, m, n, k):
+    check(*operands(m, n, k, flips, dtype, device))
+
+
+@each_dtype
+@pytest.mark.parametrize("m, n, k, flips", [(24, 40, 8200, "a"), (3, 7, 9001, "b")])
+def test_a_long_sum_is_split(device, dtype, m, n, k, flips):
+    a, b = operands(m, n, k, flips, dtype, device)
+    assert parts_of(a, b) > 1
+    check(a, b)
+
+
+@each_way_round
+@pytest.mark.parametrize("parts", [1, 3])
+def test_every_tile(device, flips, parts):
+    for tile in tiles_for(target_for(torch.empty(0, device=device))):
+        shape = tile.block_m + 8, tile.block_n + 8, 7 * tile.block_k + 8
+        a, b = operands(*shape, flips, device=device)
+        with running_on(a):
+            c = launch_plan(a, b, replace(tile, parts=parts))
+        assert_close(c, a.double() @ b.double())
+
+
+def test_parts_that_would_overflow_fp16_may_cancel(device):
+    a, b = (x.fill_(64) for x in operands(8, 8, 16_384, device=device))
+    b[8192:] = -64
+    assert parts_of(a, b) > 1 and not kernels.matmul(a, b).any()
+
+
+def test_an_infinity_stays_in_its_row_and_a_nan_in_its_column(device):
+    a, b = operands(5, 9, 9001, device=device)
+    a[1, -1], b[0, 2] = torch.inf, torch.nan
+    c, exact = kernels.matmul(a, b), a.double() @ b.double()
+    assert torch.equal(c.isnan(), exact.isnan()) and torch.equal(c.isinf(), exact.isinf())
+
+
+@pytest.mark.parametrize("stride", [2**30, 2**30 + 1], ids=["aligned", "odd"])
+def test_a_split_sum_with_offsets_past_32_bits(device, stride):
+    storage = torch.empty(2 * stride + 9000, dtype=torch.float16, device=device)
+    x = storage.as_strided((3, 9000), (stride, 1)).copy_(torch.randn(3, 9000))
+    assert parts_of(x, x.T) > 1
+    check(x, x.T)
+
+
+@settings(max_examples=seeds(20), deadline=None, derandomize=True, database=None)
+@given(st.integers(1, 70), st.integers(1, 70), st.integers(1, 3000), st.booleans(), st.data())
+def test_random_cases_by_pointers_and_by_descriptors(m, n, k, tma, data):
+    with interpreting_as(tma=tma):
+        check(*drawn(data, (m, k), (k, n)))
+
+
+@pytest.mark.gpu
+def test_a_split_sum_is_the_same_on_every_run():
+    a, b = operands(64, 64, 100_000, "a", torch.float32, "cuda")
+    first = kernels.matmul(a, b)
+    assert parts_of(a, b) > 1 and all(torch.equal(first, kernels.matmul(a, b)) for _ in range(20))
+
+
+@given(st.integers(1, 5000), st.integers(1, 5000), st.integers(1, 10**6), st.sampled_from([2, 4]))
+@settings(derandomize=True, database=None, deadline=None)
+def test_parts_cover_the_sum_in_one_wave_and_none_is_empty(m, n, k, itemsize):
+    plan = choose_plan(m, n, k, itemsize, H100)
+    depth = plan.slabs_a_part(k) * plan.block_k
+    assert (plan.parts - 1) * depth < k <= plan.parts * depth
+    assert plan.parts == 1 or plan.parts * plan.tiles(m, n) <= H100.sms
+
+
+def test_a_nearly_empty_last_wave_gets_a_smaller_tile():
+    full, over = (choose_plan(m, 1024, 4096, 2, H100) for m in (33 * 128, 33 * 128 + 1))
+    assert (full.block_m, full.block_n) == (128, 256)
+    assert over.block_m * over.block_n < 128 * 256
+
+
+@each_way_round
+@pytest.mark.parametrize("side, copies", [(1000, 0), (1001, 2)])
+def test_hopper_reads_by_descriptors_and_copies_only_what_is_not_aligned(flips, side, copies):
+    call = partial(kernels.matmul, *operands(side, side, side, flips, device="meta"))
+    *before, last = planned_launches(call, models.gpu("H100"))
+    assert len(before) == copies and all(
+        isinstance(last.arguments[name], TensorDescriptor) for name in "ab"
+    )
+
+
+@pytest.mark.slow
+@each_card
+@pytest.mark.parametrize("flips", with_repeats(["", "b", "a"], always=["b"]))
+@pytest.mark.parametrize("parts", with_repeats([1, 3], always=[3]))
+def test_every_tile_fits(gpu, flips, parts):
+    card, (a, b) = models.gpu(gpu), operands(1024, 1024, 4096, flips, device="meta")
+    for tile in tiles_for(Target.of(card)):
+        for used in compiled_for(gpu, partial(launch_plan, a, b, replace(tile, parts=parts))):
+            assert used.shared <= card.shared_per_block and not used.spilled, tile
