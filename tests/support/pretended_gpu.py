@@ -38,11 +38,24 @@ class Sent:
     by_triton: bool
 
 
+class Launcher:
+    """As in Triton, `launch` wraps a function named `launcher`, which stands for the C code."""
+
+    global_scratch_size = profile_scratch_size = 0
+
+    def __init__(self, launch):
+        self.launch = launch
+
+    def __call__(self, *args):
+        self.launch(*args)
+
+
 @dataclass
 class PretendedGPU:
     stream: int = 0
     card: int = CARD
     capturing: bool = False
+    encodings: int = 0
     sent: list = field(default_factory=list)
     bound: list = field(default_factory=list)  # the threads that were given a context
     compiled: list = field(default_factory=list)
@@ -65,15 +78,17 @@ class PretendedGPU:
                 return Pointer(value if isinstance(value, int) else value.data_ptr())
             return value
 
-        def run(x, y, z, stream, function, packed, metadata, on_entry, on_exit, *args):
+        def launcher(function, grid, arguments, stream, by_triton):
+            self.sent.append(Sent(function, grid, arguments, stream, self.card, by_triton))
+
+        def encode_and_launch(x, y, z, stream, function, packed, metadata, entry, exit, *args):
             assert len(args) == len(signature) and packed == "packed"
+            self.encodings += 1
             arguments = read(args, tuple(signature.values()))
-            self.sent.append(
-                Sent(function, (x, y, z), arguments, stream, self.card, bool(metadata))
-            )
+            launcher(function, (x, y, z), arguments, stream, bool(metadata))
 
         compiled = SimpleNamespace(
-            run=run,
+            run=Launcher(encode_and_launch),
             function=(kernel.__name__, key),
             packed_metadata="packed",
             launch_metadata=lambda *_: "metadata",

@@ -117,7 +117,10 @@ def key_gradient_kernel(
     v_tile = load_tile(v, (batch, kv_head // parts, col, 0), BLOCK_N, BLOCK_D)
     dk_acc = tl.zeros((BLOCK_N, BLOCK_D), tl.float32)
     dv_acc = tl.zeros((BLOCK_N, BLOCK_D), tl.float32)
-    for member in range(group):
+    # Given one bare loop, the assembler makes each wgmma wait for the last. A count of members that
+    # it cannot foresee keeps a second loop round it, and a causal mask brings one anyway.
+    members = group if CAUSAL else tl.where(col < valid, group, 0)
+    for member in range(members):
         head = kv_head * group + member
         offs_head = tl.cast(batch * heads + head, tl.int64) * queries
         for MASKED in tl.static_range(1 + CAUSAL):  # unrolled: whole tiles, then the diagonal

@@ -8,6 +8,7 @@ import math
 import numbers
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -234,11 +235,16 @@ def page_numbers(
         _pages_exist(table, lengths, k)
         yield
     else:
-        beside = torch.cuda.Stream(table.device)
+        beside = _side_stream(table.device)
         beside.wait_stream(torch.cuda.current_stream(table.device))
         yield
         with torch.cuda.stream(beside):
             _pages_exist(table.cpu(), lengths, k)
+
+
+@cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
 
 
 def _pages_exist(table: torch.Tensor, lengths: torch.Tensor | None, k: torch.Tensor) -> None:

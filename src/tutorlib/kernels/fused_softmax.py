@@ -197,7 +197,7 @@ def launch_plan(
     options = {"SIGN": sign, "CAUSAL": causal, **plan.options()}
     with running_on(x):
         if parts > 1:
-            tops, totals = (x.new_empty(grid, dtype=torch.float32) for _ in range(2))
+            tops, totals = x.new_empty(2, *grid, dtype=torch.float32)
             softmax_parts_kernel[grid](x, tops, totals, layout, scale_log2, **options)
         options |= plan.resident_options()
         softmax_kernel[grid](x, out, tops, totals, layout, scale_log2, **options)

@@ -72,16 +72,16 @@ def choose_tile(rows: int, bits: int, group: int, itemsize: int, target: Target)
     if itemsize == 4 or target.capability < (8, 0):  # no tensor cores
         return PackedTile(block_m=16, block_n=32, block_k=64, warps=4, stages=2, programs_an_sm=4)
     block_m = min(max(power_of_two_at_least(rows), 16), 128)
-    block_k = min(8 * LINE // bits, 16 * KIB // (block_m * itemsize))
     roomy = target.shared_per_block >= 160 * KIB
+    block_k = min(256 if roomy else 8 * LINE // bits, 16 * KIB // (block_m * itemsize))
     if block_k % group:
         block_k = math.gcd(block_k, group)  # so that a step has whole groups, or lies within one
     return PackedTile(
         block_m=block_m,
         block_n=128,
         block_k=block_k,
-        warps=8,
-        stages=4 if roomy and block_m == 16 else 3,
+        warps=4 if roomy and block_m == 16 else 8,
+        stages=3,
         programs_an_sm=2 if roomy and block_m < 128 else 1,
     )
 

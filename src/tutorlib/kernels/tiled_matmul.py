@@ -43,7 +43,9 @@ def matmul_kernel(
 
     acc = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
     part = tl.program_id(1)
-    for slab in range(part * slabs_a_part, tl.minimum((part + 1) * slabs_a_part, slabs)):
+    start, stop = part * slabs_a_part, tl.minimum((part + 1) * slabs_a_part, slabs)
+    tl.assume(start < stop)  # to allow for an empty loop, the assembler may wait for every wgmma
+    for slab in range(start, stop):
         a_tile = load_slab(a, (row, slab * BLOCK_K), BLOCK_M, BLOCK_K, FLIP_A)
         b_tile = load_slab(b, (slab * BLOCK_K, col), BLOCK_K, BLOCK_N, FLIP_B)
         acc = tl.dot(a_tile, b_tile, acc, input_precision="ieee")  # fp32 stays fp32, not TF32

@@ -27,7 +27,7 @@ class Routine:
 
     card: int
     allocations: list[Make]
-    launches: list[Callable[[Sequence[int], int], None]]
+    launches: list[Callable[[tuple[int, ...], int], None]]
     pick: Pick
     stream_of: Callable[[int], int]
     was_repeated: bool = False
@@ -41,9 +41,9 @@ class Routine:
         for make in self.allocations:
             made.append(tensor := make())
             addresses.append(tensor.data_ptr())
-        stream = self.stream_of(self.card)
+        buffers, stream = tuple(addresses), self.stream_of(self.card)
         for launch in self.launches:
-            launch(addresses, stream)
+            launch(buffers, stream)
         return self.pick(made)
 
 
@@ -76,10 +76,8 @@ class _Buffers(TorchDispatchMode):
 
     def _add_views(self, of: torch.Tensor, views: Sequence[torch.Tensor]) -> None:
         for view in views:
-            if (
-                view.untyped_storage() is not of.untyped_storage()
-            ):  # `reshape` and its like may copy
-                self.did_more = True
+            if view.untyped_storage() is not of.untyped_storage():
+                self.did_more = True  # `reshape` and its like may copy
             elif id(of) in self._homes:
                 self._homes[id(view)] = self._homes[id(of)][0], view
 

@@ -259,9 +259,8 @@ def hopper_gradients_kernel(
 ) -> None:
     """Each key head has `parts` heads of `dk` and `dv`, and each of those `group` query heads."""
     BLOCK_M: gl.constexpr = q.block_type.shape[2]
-    # Either way, shared memory is full. A narrow head has room for the next job's keys and values.
-    SLOTS: gl.constexpr = 3 if BLOCK_M == ROWS else 2
-    JOBS: gl.constexpr = 1 if BLOCK_M == ROWS else 2
+    SLOTS: gl.constexpr = 2  # a third measured slower
+    JOBS: gl.constexpr = 1 if BLOCK_M == ROWS else 2  # whose keys and values there is room for
     q_ring = new_ring(q, SLOTS, 2)
     queue = q_ring, slots_for(dout, SLOTS), slots_for(lse, SLOTS), slots_for(delta, SLOTS)
     ds_tiles = gl.allocate_shared_memory(q.dtype, [2, 1, 1, KEYS, BLOCK_M], q.layout)

@@ -1,9 +1,12 @@
 """Launches a compiled kernel again on other memory, without Triton's look at every argument."""
 
+import copy
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache, lru_cache
+from types import CellType, FunctionType
 from typing import Any
 
 import torch
@@ -16,7 +19,11 @@ from tutorlib.runtime.launches import is_descriptor
 Locate = Callable[[torch.Tensor], tuple[int, int]]
 # Makes one argument from the addresses of a call's buffers.
 Fill = Callable[[Sequence[int]], Any]
-Relaunch = Callable[[Sequence[int], int], None]
+Relaunch = Callable[[tuple[int, ...], int], None]
+
+# PyTorch's allocator gives each layer of a model the same addresses at every step.
+_MOST_LAYERS = 128
+_encoded = threading.local()
 
 
 @dataclass(frozen=True)
@@ -71,15 +78,43 @@ def relauncher(launched: Launched, locate: Locate) -> Relaunch:
     grid = launched.grid(arguments) if callable(launched.grid) else launched.grid
     x, y, z = (*grid, 1, 1)[:3]
     constants, fills = _taken_apart(list(arguments.values()), locate)
-    run, function, metadata = compiled.run, compiled.function, compiled.packed_metadata
+    encode, launch = _in_two_steps(compiled.run)
+    loaded = compiled.function, compiled.packed_metadata
 
-    def relaunch(addresses: Sequence[int], stream: int, _loaded: Any = compiled) -> None:
+    @lru_cache(_MOST_LAYERS)
+    def encoded(addresses: tuple[int, ...], stream: int) -> Any:
         values = constants.copy()
         for position, fill in fills:
             values[position] = fill(addresses)
-        run(x, y, z, stream, function, metadata, None, None, None, *values)  # with no hooks
+        encode(x, y, z, stream, *loaded, None, None, None, *values)  # with no hooks
+        return _encoded.arguments
+
+    def relaunch(addresses: tuple[int, ...], stream: int, _kept_loaded: Any = compiled) -> None:
+        launch(*encoded(addresses, stream))
 
     return relaunch
+
+
+@cache
+def _in_two_steps(run: Any) -> tuple[Callable[..., None], Callable[..., None]]:
+    """Triton's launcher cut in two: its Python, which fills `_encoded`, and its C function.
+
+    The Python encodes each descriptor for the TMA engine, which takes longer than the launch.
+    """
+    if run.global_scratch_size or run.profile_scratch_size:
+        raise LookupError("The launcher allocates memory of its own.")
+
+    def keep(*arguments: Any) -> None:
+        _encoded.arguments = arguments
+
+    encode, launch = copy.copy(run), run.launch
+    encode.launch = keep
+    if isinstance(launch, FunctionType):  # a wrapper for descriptors, around the C function
+        cells = dict(zip(launch.__code__.co_freevars, launch.__closure__ or (), strict=True))
+        closure = tuple((cells | {"launcher": CellType(keep)}).values())
+        launch, wrapper = cells["launcher"].cell_contents, launch
+        encode.launch = FunctionType(wrapper.__code__, wrapper.__globals__, closure=closure)
+    return encode, launch
 
 
 def _taken_apart(values: Sequence[Any], locate: Locate) -> tuple[list[Any], list[tuple[int, Fill]]]:
