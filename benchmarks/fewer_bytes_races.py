@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 import torch
-from racing import Call, Target, check, race
+from racing import Call, Target, check, race_both_ways
 from torch.nn.functional import linear
 
 from tutorlib import kernels
@@ -15,6 +15,7 @@ LAYERS = {  # (out, in); "up" is a gated feed-forward layer's two first matrices
     "Llama 3.1 70B up": (57_344, 8192),
     "Llama 3.1 70B down": (8192, 28_672),
 }
+SMALLER = {"Llama 3.1 8B down": (4096, 14_336)}  # shown, and held to no target
 WANTED = {8: 1.6, 4: 2.3}  # by the bits of a weight
 
 CACHES = {  # batch, heads, key heads, tokens, head_dim
@@ -29,7 +30,7 @@ random = partial(torch.randn, device="cuda", dtype=torch.float16)
 
 
 def quantized() -> Iterator[Target]:
-    for name, shape in LAYERS.items():
+    for name, shape in (LAYERS | SMALLER).items():
         weight = random(shape)
         for bits, wanted in WANTED.items():
             packed, ratios = kernels.quantize(weight, bits), []
@@ -40,8 +41,9 @@ def quantized() -> Iterator[Target]:
                 check(ours()[:, ::61], x.double() @ some_rows.T)
                 case = f"{bits} bits, {name}, batch {rows}"
                 rivals: dict[str, Call] = {"fp16 cuBLAS": partial(linear, x, weight)}
-                ratios.append(race(case, ours, rivals, weight.nbytes, "GB/s"))
-            yield f"{bits} bits, {name}", min(ratios), wanted
+                ratios.append(race_both_ways(case, ours, rivals).device)
+            if name in LAYERS:
+                yield f"{bits} bits, {name}", min(ratios), wanted
 
 
 def paged() -> Iterator[Target]:
@@ -54,7 +56,7 @@ def paged() -> Iterator[Target]:
         check(ours()[-1, -1], scores.softmax(-1) @ v[-1, -1].double())
         case = f"paged, {name}, {batch} × {tokens} keys"
         rivals: dict[str, Call] = {"contiguous": partial(kernels.decode_attention, q, k, v)}
-        yield case, race(case, ours, rivals, pools.nbytes, "GB/s"), 0.9
+        yield case, race_both_ways(case, ours, rivals).device, 0.9
 
 
 def fewer_bytes() -> Iterator[Target]:

@@ -20,6 +20,7 @@ MANY_ROWS = {
     "Llama 3 8B, up": (2048, 4096, 14336),
     "GPT-2, qkv": (8192, 768, 2304),
     "ViT-B, down": (32 * 197, 3072, 768),
+    "Llama 3 8B, out": (512, 4096, 4096),
 }
 ODD_SIDES = {
     "ResNet-50, classes": (256, 2048, 1000),
@@ -45,7 +46,8 @@ ODD_ROWS = {
     "ViT-L/14": (32, 16, 257, 257),
     "CLIP's text": (512, 8, 77, 77),
 }
-VOCABULARIES = {"GPT-2": (4096, 50257), "BERT": (4096, 30522), "XLM-R": (1024, 250002)}
+VOCABULARIES = {"GPT-2": (4096, 50257), "BERT": (4096, 30522), "Llama 3": (1024, 128256)}
+PAST_L2 = {"XLM-R": (1024, 250002)}  # a row for each SM overflows L2, so DRAM gives it twice
 FEW_LONG_ROWS = {"Llama 3": (8, 128256), "Qwen2": (8, 151936), "Gemma": (8, 256000)}
 
 
@@ -69,8 +71,13 @@ def matmuls() -> Iterator[Target]:
 
 
 def softmaxes() -> Iterator[Target]:
-    kinds = (SHORT_ROWS, 0.75), (ODD_ROWS, 0.75), (VOCABULARIES, 0.75), (FEW_LONG_ROWS, 0.5)
-    for shapes, wanted in kinds:
+    for shapes, wanted in (
+        (SHORT_ROWS, 0.75),
+        (ODD_ROWS, 0.75),
+        (VOCABULARIES, 0.75),
+        (PAST_L2, 0.65),
+        (FEW_LONG_ROWS, 0.5),
+    ):
         for name, shape in shapes.items():
             x = random(*shape)
             ours = partial(kernels.softmax, x)

@@ -50,6 +50,12 @@ def assert_sound(launch):
     instructions = resources_of(launch, models.gpu("H100")).instructions
     assert len(instructions) > 100
     assert not reads_before_writes(instructions), launch.kernel.__name__
+    return instructions
+
+
+def waits_for_every_wgmma(instructions):
+    """The assembler's fallback when it cannot follow the sums' registers. It costs a fifth."""
+    return all("gsb0" in line for line in instructions if line.startswith("HGMMA"))
 
 
 @pytest.mark.parametrize("d", with_repeats([16, 24, 64, 128, 256], always=[24]))
@@ -70,7 +76,16 @@ def test_nor_does_a_matmul(m, n, k):
     a, weight = (torch.empty(rows, k, device="meta", dtype=torch.bfloat16) for rows in (m, n))
     launches = planned_launches(partial(kernels.matmul, a, weight.T), models.gpu("H100"))
     (product,) = (launch for launch in launches if launch.kernel.__name__ == "matmul_kernel")
-    assert_sound(product)
+    assert not waits_for_every_wgmma(assert_sound(product))
+
+
+@pytest.mark.parametrize("d", with_repeats([64, 128, 256], always=[128]))
+def test_a_backward_pass_with_no_mask_keeps_its_matmuls_in_flight(d):
+    q, k, v = inputs("meta", 4096, d=d, heads=16)
+    lse = q.new_empty(q.shape[:3], dtype=torch.float32)
+    call = partial(launch_backward, q, k, v, q, lse, None, q, False, None)
+    for launch in planned_launches(call, models.gpu("H100")):
+        assert not waits_for_every_wgmma(assert_sound(launch))
 
 
 def one_backward_kernel(q, k, v, causal):

@@ -12,8 +12,8 @@ from support.repeats import each_card, seeds, with_repeats
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from tutorlib import kernels, models
-from tutorlib.kernels import matmul_plans
-from tutorlib.kernels.matmul_plans import choose_plan
+from tutorlib.kernels import matmul_plans, tiled_matmul
+from tutorlib.kernels.matmul_plans import choose_bands, choose_plan
 from tutorlib.kernels.tiled_matmul import launch_plan
 from tutorlib.runtime.resources import planned_launches
 from tutorlib.runtime.routing import Target, running_on, target_for
@@ -73,8 +73,9 @@ def test_every_tile(device, flips, parts):
     for tile in tiles_for(target_for(torch.empty(0, device=device))):
         shape = tile.block_m + 8, tile.block_n + 8, 7 * tile.block_k + 8
         a, b = operands(*shape, flips, device=device)
+        c = a.new_empty(shape[:2])
         with running_on(a):
-            c = launch_plan(a, b, replace(tile, parts=parts))
+            launch_plan(a, b, c, replace(tile, parts=parts))
         assert_close(c, a.double() @ b.double())
 
 
@@ -122,10 +123,20 @@ def test_parts_cover_the_sum_in_one_wave_and_none_is_empty(m, n, k, itemsize):
     assert plan.parts == 1 or plan.parts * plan.tiles(m, n) <= H100.sms
 
 
-def test_a_nearly_empty_last_wave_gets_a_smaller_tile():
-    full, over = (choose_plan(m, 1024, 4096, 2, H100) for m in (33 * 128, 33 * 128 + 1))
-    assert (full.block_m, full.block_n) == (128, 256)
-    assert over.block_m * over.block_n < 128 * 256
+def test_a_nearly_empty_last_wave_gets_a_plan_of_its_own():
+    (full,), (first, rest) = (choose_bands(m, 1024, 4096, 2, H100) for m in (4224, 4240))
+    assert (full.plan.block_m, full.plan.block_n) == (128, 256) and first == full
+    assert (rest.start, rest.stop, rest.plan.block_m) == (4224, 4240, 16)
+
+
+@each_way_round
+def test_both_bands_are_right(device, monkeypatch, flips):
+    monkeypatch.setattr(matmul_plans, "_SECOND_LAUNCH", 0)
+    three_sms = replace(target_for(torch.empty(0, device=device)), sms=3)
+    monkeypatch.setattr(tiled_matmul, "target_for", lambda x: three_sms)
+    a, b = operands(389, 251, 1001, flips, device=device)
+    assert len(choose_bands(389, 251, 1001, 2, three_sms)) == 2 or not target_for(a).tma
+    check(a, b)
 
 
 @each_way_round
@@ -145,5 +156,6 @@ def test_hopper_reads_by_descriptors_and_copies_only_what_is_not_aligned(flips, 
 def test_every_tile_fits(gpu, flips, parts):
     card, (a, b) = models.gpu(gpu), operands(1024, 1024, 4096, flips, device="meta")
     for tile in tiles_for(Target.of(card)):
-        for used in compiled_for(gpu, partial(launch_plan, a, b, replace(tile, parts=parts))):
+        call = partial(launch_plan, a, b, a.new_empty(1024, 1024), replace(tile, parts=parts))
+        for used in compiled_for(gpu, call):
             assert used.shared <= card.shared_per_block and not used.spilled, tile

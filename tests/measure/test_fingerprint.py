@@ -7,7 +7,6 @@ import torch
 
 from tutorlib import CudaKernel, kernels
 from tutorlib.measure.fingerprint import signature
-from tutorlib.measure.first_release import FirstRelease
 from tutorlib.runtime.source import bare, without_hints
 from tutorlib.runtime.whereabouts import is_installed
 
@@ -146,7 +145,7 @@ def test_a_library_kernel_is_followed_through_its_module(monkeypatch):
         ("which divides in", "it divides in", False),
         ("import torch", "import torch\nUNUSED = 3\ndef unused(): return 1", False),
         ("n: gl.tensor", "n", False),
-        ("count=READERS", "count=2", True),
+        ("count=ARRIVALS", "count=2", True),
         ("= gl.constexpr(", "= gl.constexpr(2 * ", True),
     ],
 )
@@ -162,12 +161,6 @@ def test_a_fast_path_counts_what_it_takes_from_other_files(monkeypatch):
     before = signature(kernels.hopper.ATTENTION)
     monkeypatch.setattr(kernels.hopper, "CONSUMER_ROWS", 32)
     assert signature(kernels.hopper.ATTENTION) != before
-
-
-def test_the_first_releases_times_are_not_given_to_a_kernel_that_has_changed(monkeypatch):
-    before = signature(kernels.add_layer_norm, FirstRelease)
-    monkeypatch.setattr(kernels.fused_layer_norm, "_WIDEST_RESIDENT_ROW", 64)
-    assert signature(kernels.add_layer_norm, FirstRelease).fingerprint != before.fingerprint
 
 
 WIRED = """

@@ -20,7 +20,6 @@ RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/names.js
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
 BY_POSITION = "POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD"
 BY_NAME = "POSITIONAL_OR_KEYWORD", "KEYWORD_ONLY"
-REBUILT = {"attention", "matmul", "softmax"}  # new machine code, so old times must not answer
 
 
 def frozen(release, name):
@@ -105,7 +104,10 @@ def test_a_recording_of_a_users_own_code_still_answers(release, tmp_path):
     theirs = recording_file.load(next(release.glob("recordings/*.json")))
     recording_file.save(replace(theirs, lesson="mine", entries=entries), tmp_path / "mine.json")
     lab = tutorlib.start("mine", recording=tmp_path)
-    assert {name for name in signs if lab.time(calls[name]).missing} == REBUILT
+    sources = {name: lab.time(calls[name]).source for name in signs}
+    old_kernel = "recorded on H100, with tutorlib 0.1.0's kernel"
+    assert set(sources.values()) == {"recorded on H100", old_kernel}
+    assert {sources[name] for name in ("attention", "matmul", "softmax")} == {old_kernel}
 
 
 @each_release

@@ -122,6 +122,18 @@ def test_both_passes_of_training_are_repeated(gpu, name):
     assert_repeats_itself(gpu, step, inputs)
 
 
+def test_descriptors_are_encoded_once_for_each_set_of_addresses(gpu):
+    def launcher(x):
+        pair_kernel[(1,)](x, x, 1)
+
+    layers, call = [torch.ones(8) for _ in range(3)], warmed(launcher, torch.ones(8))
+    gpu.encodings = 0
+    for x in layers * 4:
+        _, (sent,) = sent_by(gpu, call, x)
+        assert sent.arguments[0] == Pointer(x.data_ptr())
+    assert gpu.encodings == len(layers)
+
+
 def test_inputs_that_share_memory_need_not_share_it_next_time(gpu):
     case = CASES["attention"]
     apart = case.inputs("cpu")

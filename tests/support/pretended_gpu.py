@@ -107,11 +107,14 @@ def pretending(name="H100"):
         get_current_stream=lambda card: gpu.stream,
         get_current_target=lambda: GPUTarget("cuda", 10 * spec.capability[0], 32),
     )
+    guards = torch._C._dynamo.guards
     changes = [
         (triton.runtime.driver, "_active", driver),
         (JITFunction, "_do_compile", lambda *args: gpu.compile(*args)),
         (torch.Tensor, "is_cuda", True),
         (torch.cuda, "current_device", lambda: gpu.card),
+        (torch._C, "_cuda_getDevice", lambda: gpu.card),
+        (guards, "_empty_strided_cuda", guards._empty_strided_cpu),
         (torch.cuda, "device", lambda card: gpu.on_card(card) if card == CARD else nullcontext()),
         (torch.cuda, "set_device", lambda card: gpu.bound.append(threading.current_thread())),
         (torch.cuda, "is_current_stream_capturing", lambda: gpu.capturing),

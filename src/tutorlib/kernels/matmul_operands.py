@@ -28,18 +28,25 @@ def with_aligned_rows(x: torch.Tensor) -> torch.Tensor:
     return out[:, :cols]
 
 
+def _is_flipped(x: torch.Tensor) -> bool:
+    return x.stride(0) == 1 and (x.stride(1) != 1 or x.shape[1] == 1)
+
+
+def aligned(x: torch.Tensor) -> torch.Tensor:
+    """`x`, or a copy that the TMA can read. Each row is read often, and narrow loads are slow."""
+    lying = x.T if _is_flipped(x) else x
+    if not target_for(x).tma or x.element_size() != 2 or describable(lying):
+        return x
+    copy = with_aligned_rows(lying)
+    return copy.T if _is_flipped(x) else copy
+
+
 def operand(x: torch.Tensor, rows: int, cols: int) -> tuple[Tiled, bool]:
     """`x` for `load_slab`, in slabs of (rows, cols), and whether it is FLIPPED.
 
-    The columns of `weight.T` are the rows of `weight`, so that is passed in its place. Rows that
-    are not aligned are copied once: each is read many times, and narrow loads are not pipelined.
+    The columns of `weight.T` are the rows of `weight`, so that is passed in its place.
     """
-    flipped = x.stride(0) == 1 and (x.stride(1) != 1 or x.shape[1] == 1)
-    if flipped:
-        x, rows, cols = x.T, cols, rows
-    if target_for(x).tma and x.element_size() == 2 and not describable(x):
-        x = with_aligned_rows(x)
-    return tiled(x, rows, cols), flipped
+    return (tiled(x.T, cols, rows), True) if _is_flipped(x) else (tiled(x, rows, cols), False)
 
 
 @triton.jit

@@ -1,4 +1,4 @@
-"""Chooses a matmul's tile, and the parts that its sum is split into."""
+"""Chooses a matmul's tile, the parts that its sum is split into, and what to do in a last wave."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from tutorlib.models.units import KIB, ceil_div
 from tutorlib.runtime.routing import Target
 
-_SECOND_LAUNCH = 200 * KIB  # an estimate of what an SM loads in the time of one more kernel
+# Both were fitted to the times of every tile on 43 shapes, on an H100.
+_SECOND_LAUNCH = 300 * KIB  # what an SM loads in the time that one more kernel costs
+_STORE = 4  # loaded bytes that cost as much as a stored one, which no arithmetic hides
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +27,15 @@ class MatmulPlan:
         return ceil_div(k, self.block_k * self.parts)
 
 
+@dataclass(frozen=True)
+class Band:
+    """The rows of the output from `start` to `stop`, which get a launch of their own."""
+
+    start: int
+    stop: int
+    plan: MatmulPlan
+
+
 _WITHOUT_TENSOR_CORES = (MatmulPlan(block_m=64, block_n=64, block_k=16, stages=2),)
 _IN_LITTLE_SHARED_MEMORY = (
     MatmulPlan(block_m=128, block_n=128, block_k=32, stages=4),
@@ -32,12 +43,12 @@ _IN_LITTLE_SHARED_MEMORY = (
     MatmulPlan(block_m=64, block_n=64, block_k=64, stages=3),
     MatmulPlan(block_m=16, block_n=64, block_k=128, stages=3),
 )
-# The smaller the tile, the deeper its slabs, so that as many bytes are in flight.
+# The smaller the tile, the more and deeper its slabs, so that as many bytes are in flight.
 _IN_MUCH_SHARED_MEMORY = (
     MatmulPlan(block_m=128, block_n=256, block_k=64, stages=4, warps=8),
-    MatmulPlan(block_m=128, block_n=128, block_k=64, stages=3),
-    MatmulPlan(block_m=64, block_n=128, block_k=64, stages=4),
-    MatmulPlan(block_m=64, block_n=64, block_k=128, stages=4),
+    MatmulPlan(block_m=128, block_n=128, block_k=64, stages=6, warps=8),
+    MatmulPlan(block_m=64, block_n=128, block_k=64, stages=7),
+    MatmulPlan(block_m=64, block_n=64, block_k=128, stages=6),
     MatmulPlan(block_m=64, block_n=32, block_k=128, stages=6),
     MatmulPlan(block_m=16, block_n=64, block_k=128, stages=5),
     MatmulPlan(block_m=16, block_n=32, block_k=256, stages=5),
@@ -64,13 +75,32 @@ def busiest_sm(plan: MatmulPlan, m: int, n: int, k: int, itemsize: int, sms: int
     """The bytes that pass through the SM with the most programs. The others must wait for it."""
     waves = ceil_div(plan.tiles(m, n) * plan.parts, sms)
     loaded = (plan.block_m + plan.block_n) * plan.slabs_a_part(k) * plan.block_k * itemsize
-    area = plan.block_m * plan.block_n
+    stored = _STORE * plan.block_m * plan.block_n
     if plan.parts == 1:
-        return waves * (loaded + area * itemsize)
-    return waves * (loaded + 2 * area * 4) + _SECOND_LAUNCH  # parts are stored in fp32, and read
+        return waves * (loaded + stored * itemsize)
+    return waves * (loaded + 2 * stored * 4) + _SECOND_LAUNCH  # parts go out in fp32, and back
 
 
 def choose_plan(m: int, n: int, k: int, itemsize: int, target: Target) -> MatmulPlan:
     """A large tile asks for fewer bytes in all, but may leave SMs idle in its last wave."""
     plans = _candidates(m, n, k, itemsize, target)
     return min(plans, key=lambda plan: busiest_sm(plan, m, n, k, itemsize, target.sms))
+
+
+def choose_bands(m: int, n: int, k: int, itemsize: int, target: Target) -> list[Band]:
+    """One plan for all the rows, or one for those that fill whole waves and one for the rest."""
+
+    def band(start: int, stop: int) -> Band:
+        return Band(start, stop, choose_plan(stop - start, n, k, itemsize, target))
+
+    def cost(bands: list[Band]) -> int:
+        each = (busiest_sm(b.plan, b.stop - b.start, n, k, itemsize, target.sms) for b in bands)
+        return sum(each) + (len(bands) - 1) * 2 * _SECOND_LAUNCH  # and a pipeline to refill
+
+    choices = [[band(0, m)]]
+    for plan in _candidates(m, n, k, itemsize, target):
+        in_whole_waves = plan.tiles(m, n) // target.sms * target.sms
+        rows = in_whole_waves // ceil_div(n, plan.block_n) * plan.block_m
+        if 0 < rows < m:
+            choices.append([Band(0, rows, plan), band(rows, m)])
+    return min(choices, key=cost)

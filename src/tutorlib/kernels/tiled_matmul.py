@@ -5,8 +5,8 @@ import triton
 import triton.language as tl
 
 from tutorlib.kernels import checks
-from tutorlib.kernels.matmul_operands import load_slab, operand
-from tutorlib.kernels.matmul_plans import MatmulPlan, choose_plan
+from tutorlib.kernels.matmul_operands import aligned, load_slab, operand
+from tutorlib.kernels.matmul_plans import MatmulPlan, choose_bands
 from tutorlib.kernels.partial_sums import add_parts
 from tutorlib.kernels.tiles import Tiled, store_tile, tiled
 from tutorlib.models.units import ceil_div
@@ -64,13 +64,17 @@ def _launch(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     (m, k), n = a.shape, b.shape[1]
     if 0 in (m, n, k):
         return a.new_zeros(m, n)
-    with running_on(a):
-        return launch_plan(a, b, choose_plan(m, n, k, a.element_size(), target_for(a)))
-
-
-def launch_plan(a: torch.Tensor, b: torch.Tensor, plan: MatmulPlan) -> torch.Tensor:
-    (m, k), n = a.shape, b.shape[1]
     c = a.new_empty(m, n)
+    with running_on(a):
+        a, b = aligned(a), aligned(b)
+        for band in choose_bands(m, n, k, a.element_size(), target_for(a)):
+            rows = slice(band.start, band.stop)
+            launch_plan(a[rows], b, c[rows], band.plan)
+    return c
+
+
+def launch_plan(a: torch.Tensor, b: torch.Tensor, c: torch.Tensor, plan: MatmulPlan) -> None:
+    (m, k), n = a.shape, b.shape[1]
     parts = a.new_empty(plan.parts, m, n, dtype=torch.float32) if plan.parts > 1 else c[None]
     a_slabs, flip_a = operand(a, plan.block_m, plan.block_k)
     b_slabs, flip_b = operand(b, plan.block_k, plan.block_n)
@@ -93,4 +97,3 @@ def launch_plan(a: torch.Tensor, b: torch.Tensor, plan: MatmulPlan) -> torch.Ten
     )
     if plan.parts > 1:
         add_parts(parts, c)
-    return c

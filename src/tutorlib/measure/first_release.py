@@ -2,10 +2,8 @@
 
 They cover annotations, a fast path's whole files, and a module's printed form.
 
-The library's kernels read differently now, and launch the same machine code. So
-`first_release.json` has the `texts` that each one added to a fingerprint then. They stand in for it
-only while its own fingerprint is the one under `same_as`. Once a kernel really changes, the old
-times are not its times: delete it there.
+The library's kernels have changed since, so `first_release.json` has the texts that each one added
+to a fingerprint then. A time that is found by those is not today's kernel's, and is labelled so.
 """
 
 import dataclasses
@@ -17,7 +15,7 @@ from typing import Any
 
 import torch
 
-from tutorlib.measure.fingerprint import TimedCode, signature
+from tutorlib.measure.fingerprint import TimedCode
 from tutorlib.runtime.fast_path import FastPath
 
 
@@ -31,19 +29,17 @@ class FirstRelease(TimedCode):
         return source
 
     def add_function(self, fn: types.FunctionType) -> None:
-        if not self._add_as_it_was(f"{fn.__module__}.{fn.__name__}", fn):
+        if not self._add_as_it_was(f"{fn.__module__}.{fn.__name__}"):
             super().add_function(fn)
 
     def add_fast_path(self, path: FastPath) -> None:
-        if not self._add_as_it_was(path.module, path):
+        if not self._add_as_it_was(path.module):
             super().add_fast_path(path)
 
-    def _add_as_it_was(self, name: str, kernel: Any) -> bool:
-        then = _kernels_then()["kernels"].get(name)
-        if then is None or then["same_as"] != signature(kernel).fingerprint:
-            return False
-        self.texts.update(_kernels_then()["texts"][number] for number in then["texts"])
-        return True
+    def _add_as_it_was(self, name: str) -> bool:
+        numbers = _kernels_then()["kernels"].get(name, [])
+        self.texts.update(_kernels_then()["texts"][number] for number in numbers)
+        return bool(numbers)
 
     def describe_object(self, value: Any) -> str:
         kind = value if isinstance(value, type) else type(value)
@@ -54,3 +50,11 @@ class FirstRelease(TimedCode):
         if dataclasses.is_dataclass(value):
             return repr(value)
         return str(getattr(value, "__name__", kind.__name__))
+
+
+def label_of(call: Any) -> str:
+    """What to add to the source of a time that this release recorded for `call`."""
+    code = FirstRelease()
+    code.describe(call)
+    is_all_their_own = code.texts.isdisjoint(_kernels_then()["texts"])
+    return "" if is_all_their_own else ", with tutorlib 0.1.0's kernel"

@@ -16,7 +16,7 @@ from tutorlib import models
 from tutorlib.measure import counters, energy, journal, recording, recording_file, shelf
 from tutorlib.measure.device import cpu_name, current_gpu, software
 from tutorlib.measure.fingerprint import Signature, TimedCode, signature
-from tutorlib.measure.first_release import FirstRelease
+from tutorlib.measure.first_release import FirstRelease, label_of
 from tutorlib.measure.reading import UNAVAILABLE, Reading
 from tutorlib.measure.timer import time_calls, time_on_cpu
 from tutorlib.runtime.cards import on_the_card_of
@@ -213,6 +213,8 @@ class Meter:
         self._asked[kind, sign] += 1
         cpu = self.recording.software.get("cpu", "a CPU")
         source = f"recorded on {cpu if _is_of_the_cpu(kind) else self.recording.gpu.name}"
+        if fingerprinting is FirstRelease:
+            source += label_of(call)
         return {name: Reading(value, source) for name, value in entry.values.items()}
 
     def replay(self, kind: str, call: Call, *, quiet: bool = False) -> Values:

@@ -34,7 +34,7 @@ class Routine:
 
     def repeat(self, addresses: list[int]) -> Any:
         """Run on the current stream. `addresses`, those of the call's tensors, is added to."""
-        if torch.cuda.current_device() != self.card:
+        if torch._C._cuda_getDevice() != self.card:
             with torch.cuda.device(self.card):
                 return self.repeat(addresses)
         made, self.was_repeated = [], True
@@ -84,7 +84,10 @@ class _Buffers(TorchDispatchMode):
     def _add_buffer(self, x: torch.Tensor, zeroed: bool) -> None:
         self._homes[id(x)] = len(self.buffers), x
         self.buffers.append(x)
-        make = partial(torch.empty_strided, (*x.shape,), x.stride(), dtype=x.dtype, device=x.device)
+        self.did_more |= x.device != self.buffers[0].device
+        # This is how code from torch.compile allocates: on the current card, past the dispatcher.
+        empty = torch._C._dynamo.guards._empty_strided_cuda
+        make = partial(empty, (*x.shape,), x.stride(), x.dtype)
         self.allocations.append((lambda: make().zero_()) if zeroed else make)
 
     def locate(self, x: torch.Tensor) -> tuple[int, int]:

@@ -30,6 +30,7 @@ from tutorlib.kernels.hopper.rings import (
     as_operand,
     described,
     matrix,
+    new_barriers,
     new_ring,
     nth,
     put,
@@ -39,7 +40,6 @@ from tutorlib.kernels.hopper.rings import (
     slots_for,
     sync_warps,
     take,
-    with_barriers,
 )
 from tutorlib.runtime.routing import target_for
 
@@ -149,12 +149,13 @@ def pool(ds_ring: gl.tuple, n: gl.tensor, ds: gl.tensor, ME: gl.constexpr) -> gl
 
     The slot is surely free: the other consumer had done with it before it stored its last half.
     """
-    tiles, full, _ = ds_ring
+    tiles, full = ds_ring
     matrix(nth(tiles, n)).slice(ME * ROWS, ROWS).store(ds)
     fence_async_shared()
     sync_warps()
     mbarrier.arrive(nth(full, n))
-    return take(ds_ring, n)
+    mbarrier.wait(nth(full, n), n >> 1 & 1)
+    return matrix(nth(tiles, n))
 
 
 @gluon.jit
@@ -265,7 +266,7 @@ def hopper_gradients_kernel(
     queue = q_ring, slots_for(dout, SLOTS), slots_for(lse, SLOTS), slots_for(delta, SLOTS)
     ds_tiles = gl.allocate_shared_memory(q.dtype, [2, 1, 1, KEYS, BLOCK_M], q.layout)
     kv_rings = new_ring(k, 2 * JOBS, 2), new_ring(v, 2 * JOBS, 1)
-    rings = queue, with_barriers(ds_tiles, READERS=2, WRITERS=2), kv_rings
+    rings = queue, (ds_tiles, new_barriers(2, ARRIVALS=2)), kv_rings
     if PLAN.bulk:
         staging = slots_for(sums, 1).index(0), slots_for(sums, 1).index(0)
     else:

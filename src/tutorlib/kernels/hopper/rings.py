@@ -44,16 +44,18 @@ def new_ring(like: "tma.tensor_descriptor", SLOTS: gl.constexpr, READERS: gl.con
 
 
 @gluon.jit
-def with_barriers(
-    tiles: "gl.shared_memory_descriptor", READERS: gl.constexpr, WRITERS: gl.constexpr = 1
-) -> gl.tuple:
-    SLOTS: gl.constexpr = tiles.shape[0]
-    full = gl.allocate_shared_memory(gl.int64, [SLOTS, 1], mbarrier.MBarrierLayout())
-    free = gl.allocate_shared_memory(gl.int64, [SLOTS, 1], mbarrier.MBarrierLayout())
+def with_barriers(tiles: "gl.shared_memory_descriptor", READERS: gl.constexpr) -> gl.tuple:
+    return tiles, new_barriers(tiles.shape[0], 1), new_barriers(tiles.shape[0], READERS)
+
+
+@gluon.jit
+def new_barriers(SLOTS: gl.constexpr, ARRIVALS: gl.constexpr) -> "gl.shared_memory_descriptor":
+    """Make none that goes unused. The compiler would give its place to a tile, and the GPU, which
+    keeps barriers in a cache, would write it over that tile when it turns to another process."""
+    barriers = gl.allocate_shared_memory(gl.int64, [SLOTS, 1], mbarrier.MBarrierLayout())
     for slot in gl.static_range(SLOTS):
-        mbarrier.init(full.index(slot), count=WRITERS)
-        mbarrier.init(free.index(slot), count=READERS)
-    return tiles, full, free
+        mbarrier.init(barriers.index(slot), count=ARRIVALS)
+    return barriers
 
 
 @gluon.jit
