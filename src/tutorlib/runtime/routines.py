@@ -86,7 +86,7 @@ class _Buffers(TorchDispatchMode):
         self.buffers.append(x)
         self.did_more |= x.device != self.buffers[0].device
         # This is how code from torch.compile allocates: on the current card, past the dispatcher.
-        empty = torch._C._dynamo.guards._empty_strided_cuda
+        empty = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
         make = partial(empty, (*x.shape,), x.stride(), x.dtype)
         self.allocations.append((lambda: make().zero_()) if zeroed else make)
 
