@@ -172,7 +172,8 @@ def softmax(x: torch.Tensor, *, scale: float = 1.0, causal: bool = False) -> tor
     """
     (x,) = checks.signs_resolved(x)
     checks.softmax_shape(x, causal)
-    dtype = torch.float32 if x.is_cuda and torch.is_autocast_enabled("cuda") else x.dtype
+    widened = (x.is_cuda or x.is_meta) and torch.is_autocast_enabled("cuda")
+    dtype = torch.float32 if widened else x.dtype
     run = (_eagerly if are_plain(x) else _operator) if needs_operator(x) else _launch
     out: torch.Tensor = run(x, checks.scale(scale), bool(causal), dtype)
     return out

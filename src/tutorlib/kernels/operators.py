@@ -94,7 +94,7 @@ def autocast(*tensors: torch.Tensor) -> list[torch.Tensor]:
 
     def cast(x: torch.Tensor) -> torch.Tensor:
         eligible = isinstance(x, torch.Tensor) and x.is_floating_point() and x.element_size() <= 4
-        if eligible and (kind := x.device.type) in ("cpu", "cuda"):
+        if eligible and (kind := "cuda" if x.is_meta else x.device.type) in ("cpu", "cuda"):
             return x.to(torch.get_autocast_dtype(kind)) if torch.is_autocast_enabled(kind) else x
         return x
 
