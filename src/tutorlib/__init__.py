@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from tutorlib.exercises.own import exercise
     from tutorlib.lab import start
     from tutorlib.model_cost.analysis import analyze
-    from tutorlib.model_cost.stand_ins import NeedsValues
+    from tutorlib.model_cost.custom import set_cost
+    from tutorlib.model_cost.errors import CannotAnalyze, NeedsValues
+    from tutorlib.model_cost.step_analysis import analyze_step
     from tutorlib.runtime.c_cells import CFunction
     from tutorlib.runtime.cuda_cells import CudaKernel
     from tutorlib.runtime.errors import DataRace, KernelRuleError, OutOfBounds
@@ -20,12 +22,14 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CFunction",
+    "CannotAnalyze",
     "CudaKernel",
     "DataRace",
     "KernelRuleError",
     "NeedsValues",
     "OutOfBounds",
     "analyze",
+    "analyze_step",
     "check",
     "exercise",
     "hint",
@@ -33,6 +37,7 @@ __all__ = [
     "models",
     "progress",
     "report",
+    "set_cost",
     "solution",
     "start",
     "trace",
@@ -43,17 +48,20 @@ __all__ = [
 # Names are imported on first use, so that `tutorlib doctor` runs where PyTorch or Triton is broken.
 _HOMES = {
     "CFunction": "runtime.c_cells",
+    "CannotAnalyze": "model_cost.errors",
     "CudaKernel": "runtime.cuda_cells",
     "DataRace": "runtime.errors",
     "KernelRuleError": "runtime.errors",
-    "NeedsValues": "model_cost.stand_ins",
+    "NeedsValues": "model_cost.errors",
     "OutOfBounds": "runtime.errors",
     "analyze": "model_cost.analysis",
+    "analyze_step": "model_cost.step_analysis",
     "check": "exercises.grader",
     "exercise": "exercises.own",
     "hint": "exercises.handouts",
     "progress": "course.workspace",
     "report": "diagnosis.kernel_report",
+    "set_cost": "model_cost.custom",
     "solution": "exercises.handouts",
     "start": "lab",
     "trace": "tracing.tracer",

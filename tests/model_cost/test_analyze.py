@@ -15,7 +15,7 @@ from support.blocks import BLOCKS, WrittenOutAttention
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from tutorlib import NeedsValues, analyze, kernels
+from tutorlib import NeedsValues, analyze
 
 X = torch.randn(8, 64)
 
@@ -298,11 +298,13 @@ def test_an_operator_with_no_rule_is_listed_and_shown():
         return 2 * x
 
     twice.register_fake(torch.empty_like)
-    found = analyze(lambda x: kernels.softmax(twice(x).sort().values).relu(), X)
-    assert found.unknown_ops == ["analysed::twice", "sort", "softmax_kernel"]
+    found = analyze(lambda x: torch.fft.fft(twice(x)).abs(), X)
+    assert found.unknown_ops == ["analysed::twice", "fft_r2c"]
+    assert found.in_doubt == pytest.approx(1 - found.ops[-1].latency_s / found.latency_s)
     assert found.ops[0].bytes == 2 * X.nbytes and found.ops[0].latency_s > 0
     for shown in (repr(found), found._repr_html_()):
-        assert "No cost rule for: analysed::twice, sort, softmax_kernel" in shown
+        assert "No cost rule for: analysed::twice, fft_r2c" in shown
+        assert f"{found.in_doubt:.0%} of the latency is in doubt" in shown
 
 
 def test_a_compiled_model_is_counted_as_eager_pytorch_runs_it():
@@ -322,7 +324,6 @@ def test_a_compiled_model_is_counted_as_eager_pytorch_runs_it():
         (lambda: analyze(torch.vmap(torch.relu), X), NotImplementedError, "vmap"),
         (lambda: analyze(torch.relu, X.to_sparse()), TypeError, "dense"),
         (lambda: analyze(lambda x: x.sum().backward(), X), NotImplementedError, "forward pass"),
-        (lambda: torch.autocast("cpu")(analyze)(torch.relu, X), RuntimeError, "autocast"),
     ],
 )
 def test_refusals(call, error, words):

@@ -148,7 +148,7 @@ def test_an_add_goes_with_its_norm_and_writes_only_what_is_used(keep_the_sum, tr
         (lambda x: x * x.pow(2).mean(-1, True).rsqrt(), ["pow mean rsqrt mul"]),
         (
             lambda x: F.batch_norm(x @ x, None, None, training=True),
-            ["mm", "statistics", "batch_norm"],
+            ["mm", "statistics batch_norm"],
         ),
     ],
 )

@@ -81,7 +81,8 @@ def mean_watts(read: Callable[[], float], keep_busy: Callable[[], Any], seconds:
     return statistics.linear_regression([t for t, _ in steps], [j for _, j in steps]).slope
 
 
-def _power(keep_busy: Callable[[], Any], seconds: float) -> tuple[float | None, str]:
+def power(keep_busy: Callable[[], Any], seconds: float) -> tuple[float | None, str]:
+    """The board's watts while `keep_busy` is called, or else why they cannot be read."""
     try:
         with energy_counter() as read:
             return mean_watts(read, keep_busy, seconds), ""
@@ -92,7 +93,7 @@ def _power(keep_busy: Callable[[], Any], seconds: float) -> tuple[float | None, 
 def idle(seconds: float = 2.0) -> Steady:
     """One second of doing nothing, measured over `seconds`."""
     torch.cuda.synchronize()
-    return Steady(torch.cuda.get_device_name(), 1.0, *_power(lambda: time.sleep(0.002), seconds))
+    return Steady(torch.cuda.get_device_name(), 1.0, *power(lambda: time.sleep(0.002), seconds))
 
 
 class _Replays:
@@ -154,5 +155,5 @@ def steady(call: Callable[[], Any], seconds: float = 2.0) -> Steady:
     """Replay `call` for `seconds`. With 0, it is replayed briefly, and only timed."""
     with torch.no_grad():
         replays = _Replays(call)
-    watts, why_not = _power(replays.keep_busy, seconds) if seconds else (None, "it was not read")
+    watts, why_not = power(replays.keep_busy, seconds) if seconds else (None, "it was not read")
     return Steady(torch.cuda.get_device_name(), replays.seconds_a_call(), watts, why_not)

@@ -2,19 +2,20 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import torch
 
 from tutorlib.measure.energy import Steady, steady
+from tutorlib.model_cost.calls import tensors
 from tutorlib.model_cost.capture import capture
 from tutorlib.model_cost.fitting import hardware
 from tutorlib.model_cost.fusion import fuse
 from tutorlib.model_cost.pricing import Cost, Op, price, sums, total
-from tutorlib.model_cost.rules import tensors
 from tutorlib.model_cost.steps import UNKNOWN, Program
 from tutorlib.models import GPU, Hardware
 from tutorlib.models.units import require_at_least
@@ -36,6 +37,12 @@ class Analysis(Cost):
         return list(dict.fromkeys(op.name for op in self.ops if op.kind == UNKNOWN))
 
     @property
+    def in_doubt(self) -> float:
+        """The share of the latency that is in unknown operators. It is the least that they take."""
+        unknown = sum(op.latency_s for op in self.ops if op.kind == UNKNOWN)
+        return unknown / self.latency_s if unknown else 0.0
+
+    @property
     def ranking(self) -> list[Op]:
         """The operators by their share of the EDP, the largest first."""
         return sorted(self.ops, key=lambda op: -op.share_of(self))
@@ -51,6 +58,9 @@ class Analysis(Cost):
 
     def by_name(self) -> dict[str, Cost]:
         return self._added_up(lambda op: op.name)
+
+    def by_phase(self) -> dict[str, Cost]:
+        return self._added_up(lambda op: op.phase)
 
     def by_module(self, depth: int = 1) -> dict[str, Cost]:
         """Each module that is `depth` levels down, with all inside it. The model itself is ""."""
@@ -68,47 +78,42 @@ class Analysis(Cost):
             parts[key(op)].append(op)
         return {name: total(ops) for name, ops in parts.items()}
 
-    def on(self, gpu: str | GPU | Hardware) -> "Analysis":
+    def on(self, gpu: str | GPU | Hardware) -> Self:
         """The same operators on another machine."""
-        return _priced(self.program, hardware(gpu), self.is_fused)
+        return replace(self, **priced(self.program, hardware(gpu), is_fused=self.is_fused))
 
-    def fused(self) -> "Analysis":
+    def fused(self) -> Self:
         """The same operators, with each that can in the kernel of its producer."""
-        return _priced(self.program, self.hardware, is_fused=True)
+        return replace(self, **priced(self.program, self.hardware, is_fused=True))
 
-    def unfused(self) -> "Analysis":
-        return _priced(self.program, self.hardware, is_fused=False)
+    def unfused(self) -> Self:
+        return replace(self, **priced(self.program, self.hardware, is_fused=False))
 
-    def __repr__(self) -> str:
+    def _overview(self, *, chart: bool) -> Any:
         from tutorlib.views.analyses import overview
 
-        return overview(self, chart=False).text
+        return overview(self, chart=chart)
+
+    def __repr__(self) -> str:
+        return str(self._overview(chart=False).text)
 
     __str__ = __repr__
 
     def _repr_html_(self) -> str:
-        from tutorlib.views.analyses import overview
-
-        return overview(self).html
+        return str(self._overview(chart=True).html)
 
 
-def _priced(
-    program: Program, machine: Hardware, is_fused: bool, measured: Steady | None = None
-) -> Analysis:
+def priced(program: Program, machine: Hardware, *, is_fused: bool) -> dict[str, Any]:
+    """The fields of an `Analysis`."""
     kernels = fuse(program, machine.on_chip) if is_fused else program.kernels()
     ops = [op for number, kernel in enumerate(kernels) for op in price(kernel, number, machine)]
-    return Analysis(
-        ops=ops,
-        hardware=machine,
-        is_fused=is_fused,
-        measured=measured,
-        program=program,
-        **sums(ops),
-    )
+    about = {"hardware": machine, "is_fused": is_fused, "measured": None, "program": program}
+    return {"ops": ops, **about, **sums(ops)}
 
 
-def _measured(model: Callable[..., Any], inputs: Any, named: dict[str, Any]) -> Steady:
-    module = model if isinstance(model, torch.nn.Module) else torch.nn.Identity()
+@contextmanager
+def on_its_gpu(module: torch.nn.Module, inputs: Any, named: dict[str, Any]) -> Iterator[None]:
+    """For a real run, which must leave the buffers and the random state as they were."""
     given = [x for x in (*tensors((inputs, named)), *module.parameters()) if x.ndim]
     if not given or not all(x.is_cuda for x in given):
         raise ValueError(
@@ -118,7 +123,7 @@ def _measured(model: Callable[..., Any], inputs: Any, named: dict[str, Any]) -> 
     saved = [(x, x.clone()) for x in module.buffers()]
     try:
         with torch.cuda.device(given[0].device), torch.random.fork_rng([given[0].device]):
-            return steady(partial(model, *inputs, **named))
+            yield
     finally:
         with torch.no_grad():
             for buffer, before in saved:
@@ -140,5 +145,11 @@ def analyze(
     """
     if not callable(model) or isinstance(model, type):
         raise TypeError(f"analyze takes a module or a function first; got {model!r:.60}.")
-    machine, program = hardware(gpu), capture(model, inputs, named)
-    return _priced(program, machine, False, _measured(model, inputs, named) if measure else None)
+    machine = hardware(gpu)
+    found = Analysis(**priced(capture(model, inputs, named), machine, is_fused=False))
+    if not measure:
+        return found
+    with on_its_gpu(
+        model if isinstance(model, torch.nn.Module) else torch.nn.Identity(), inputs, named
+    ):
+        return replace(found, measured=steady(partial(model, *inputs, **named)))

@@ -1,133 +1,23 @@
-"""Runs a model on stand-ins, and logs the operators that a GPU would be given.
-
-The model runs in inference mode, where composite operators such as attention arrive whole. Those
-with no kernel of their own are then opened.
-"""
+"""Runs a model on stand-ins, logs the operators that a GPU would be given, and leaves no trace."""
 
 import gc
-import itertools
+import random
 import warnings
-import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map_only
 
-from tutorlib.model_cost import rules
+from tutorlib.model_cost.errors import CannotAnalyze, is_about_meta
+from tutorlib.model_cost.gpu_paths import as_on_a_gpu
+from tutorlib.model_cost.lifetimes import Lifetimes
+from tutorlib.model_cost.log import Log
 from tutorlib.model_cost.modules import Modules, clear_caches
-from tutorlib.model_cost.stand_ins import StandIns
-from tutorlib.model_cost.steps import UNKNOWN, Program, Step, Value
+from tutorlib.model_cost.steps import Program
 from tutorlib.runtime.interrupts import tidy_interrupts
-from tutorlib.runtime.launches import Launch, tensors_in
 from tutorlib.runtime.routing import INTERPRETER, taking_launches
-
-aten = torch.ops.aten
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
-_BY_VALUE = torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape
-
-
-def _is_made_of_others(op: Any) -> bool:
-    has = partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
-    recurrent = op.__name__.split(".")[0] in rules.RECURRENT
-    return has(_COMPOSITE) and not has(torch._C.DispatchKey.CUDA) and not recurrent
-
-
-class _Log(TorchDispatchMode):
-    def __init__(self, stand_ins: StandIns, modules: Modules, held: Any) -> None:
-        super().__init__()
-        self.steps: list[Step] = []
-        self.held = held  # the value in each storage, for as long as that lives
-        self.partly_replaced: set[Value] = set()
-        self._stand_ins, self._modules, self._numbers = stand_ins, modules, itertools.count()
-
-    def _value(self, x: Tensor, *, written: bool) -> Value:
-        storage = x.untyped_storage()
-        number, writes = self.held.get(storage) or (next(self._numbers), 0)
-        if written:
-            writes += 1
-        self.held[storage] = number, writes
-        return number, writes
-
-    def add(self, step: Step, reads: rules.Touched, writes: rules.Touched) -> None:
-        step = replace(step, module=self._modules.current, reads={}, writes={})
-        for touched, into in ((reads, step.reads), (writes, step.writes)):
-            views = {(id(x.untyped_storage()), x.storage_offset(), n): x for x, n in touched}
-            for (*_, size), x in views.items():  # so that x * x reads x once
-                if into is step.writes and size < x.untyped_storage().nbytes():
-                    self.partly_replaced.add(self._value(x, written=False))
-                value = self._value(x, written=into is step.writes)
-                into[value] = into.get(value, 0) + size
-        self.steps.append(step)
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if self._stand_ins.paused:
-            return op(*args, **kwargs)
-        args, kwargs = tree_map_only(Tensor, self._stand_ins.twin, (args, kwargs))
-        names = [a.name for a in op._schema.arguments]
-        given = {a.name: a.default_value for a in op._schema.arguments}
-        if "device" in names[len(args) :]:
-            kwargs["device"] = torch.device("meta")
-        given |= dict(zip(names, args, strict=False)) | kwargs
-
-        if op is aten.dropout.default and given["train"] and 0 < given["p"] < 1:
-            with self:  # one kernel on a GPU, which also writes the mask
-                return aten.native_dropout(**given)[0]
-        result = self._as_on_a_gpu(op, given)
-        if result is None and _is_made_of_others(op):
-            with self:
-                return op._op_dk(_COMPOSITE, *args, **kwargs)
-        if result is None:
-            with self._stand_ins.aside():
-                result = self._run(op, args, kwargs)
-        for counted in rules.count(rules.Call(op, given, rules.tensors(result))):
-            self.add(*counted)
-        return result
-
-    def _as_on_a_gpu(self, op: Any, given: dict[str, Any]) -> Any:
-        """The result of an operator that is one kernel on a GPU, and would be many on meta."""
-        if op is aten.scaled_dot_product_attention.default:
-            q, v = given["query"], given["value"]
-            if rules.is_fused_attention(*rules.tensors(given)):
-                with self._stand_ins.aside():
-                    op(**given)  # for its checks of the arguments
-                out = q.new_empty(*q.shape[:3], v.shape[3])
-                return torch.empty_like(q) if out.shape == q.shape else out  # in the layout of q
-        if op is aten.rms_norm.default:
-            return op(**given)
-        return None
-
-    def _run(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        stand_ins = self._stand_ins
-        try:
-            result = op(*args, **kwargs)
-        except (RuntimeError, NotImplementedError) as error:
-            if any(tag in op.tags for tag in _BY_VALUE) and "meta" in str(error).lower():
-                name = op.__name__.split(".")[0].replace("_local_scalar_dense", "item")
-                args, kwargs = stand_ins.values_of((args, kwargs), name)
-                return tree_map_only(Tensor, stand_ins.adopt, op(*args, **kwargs))
-            raise
-        if not op.is_view and torch.Tag.inplace_view not in op.tags:
-            stand_ins.follow(op, args, kwargs, rules.tensors(result))
-        return result
-
-
-@contextmanager
-def _triton_launches(log: _Log) -> Iterator[None]:
-    """A Triton kernel has no rule. Each of its tensors is taken to move once."""
-
-    def add(launch: Launch) -> None:
-        given = [*tensors_in([*launch.arguments.values()])]
-        log.add(Step(launch.kernel.__name__, UNKNOWN), rules.whole(given), [(x, 0) for x in given])
-
-    with taking_launches(add, INTERPRETER):
-        yield
 
 
 @contextmanager
@@ -143,35 +33,85 @@ def _without_fast_paths() -> Iterator[None]:
         torch.backends.mha.set_fastpath_enabled(before)
 
 
-def _run(model: Callable[..., Any], args: Any, kwargs: dict[str, Any], held: Any) -> Program:
-    modules = Modules(model)
-    stand_ins = StandIns(lambda: modules.current)
-    log = _Log(stand_ins, modules, held)
-    with _without_fast_paths(), modules.watched(), torch.inference_mode(), stand_ins:
-        args = [stand_ins.copied(arg) for arg in args]
-        kwargs = {name: stand_ins.copied(arg) for name, arg in kwargs.items()}
-        with _triton_launches(log), log:
-            result = model(*args, **kwargs)
-        program = Program(log.steps, frozenset({*held.values(), *log.partly_replaced}))
+@contextmanager
+def _keeping_random_states() -> Iterator[None]:
+    """Stand-ins draw nothing from PyTorch's generators, but a model may use others too."""
+    of_python, of_numpy = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        random.setstate(of_python)
+        np.random.set_state(of_numpy)
+
+
+@contextmanager
+def _naming_the_module(modules: Modules) -> Iterator[None]:
+    """An error that is the stand-ins' doing becomes ours. The model's own is only added to."""
+    try:
+        yield
+    except CannotAnalyze:
+        raise
+    except Exception as error:
+        where = modules.where_it_was_raised(error)
+        if not is_about_meta(error):
+            error.add_note(f"analyze was running {where}.")
+            raise
+        raise CannotAnalyze(
+            f"analyze runs a model on the meta device, and {where} cannot run there: "
+            f"{str(error).splitlines()[0]:.200}\nAnalyse the other parts, or make this one a "
+            "torch.library.custom_op, and give that a cost with tutorlib.set_cost."
+        ) from error
+
+
+def _run(run: Callable[[Log], Any], log: Log, training: bool) -> Program:
+    with (
+        _keeping_random_states(),
+        _without_fast_paths(),
+        _naming_the_module(log.modules),
+        log.modules.watched(),
+        torch.inference_mode(False),
+        torch.set_grad_enabled(training),
+        as_on_a_gpu(log),
+        log.stand_ins,
+        taking_launches(log.add_launch, INTERPRETER),
+        log,
+    ):
+        result = run(log)
+        kept = {block.value for block in log.lifetimes.alive()}
         del result  # only now, so that what it holds counted as kept
-        return program
+        return Program(log.steps, frozenset(kept | log.partly_replaced))
 
 
-def capture(model: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Program:
-    if torch.is_autocast_enabled("cuda") or torch.is_autocast_enabled("cpu"):
-        raise RuntimeError("analyze cannot follow autocast. Convert the model with .to(dtype).")
-    held: weakref.WeakKeyDictionary[Any, Value] = weakref.WeakKeyDictionary()
+def _clean_up(lifetimes: Lifetimes) -> None:
+    if lifetimes.alive():  # a stand-in has outlived the call
+        clear_caches(lambda x: x.is_meta and x.untyped_storage() in lifetimes)
+        gc.collect()
+
+
+def capturing(model: Any, run: Callable[[Log], Any], *, training: bool = False) -> Program:
+    """The steps of `run(log)`, in which `model` sees only stand-ins."""
+    log = Log(Modules(model), training=training)
     try:
         with tidy_interrupts():
-            program = _run(model, args, kwargs, held)
+            program = _run(run, log, training)
     finally:
-        if held:  # a stand-in has outlived the call
-            clear_caches(lambda x: x.is_meta and x.untyped_storage() in held)
-            gc.collect()
-    if any(writes for _, writes in held.values()):
+        log.stand_ins.close()
+        _clean_up(log.lifetimes)
+    if any(block.writes for block in log.lifetimes.alive()):
         warnings.warn(
             "The model kept a tensor outside its modules, as in a global cache. That tensor has no "
             "values, so clear the cache before you run the model.",
-            stacklevel=3,
+            stacklevel=4,
         )
     return program
+
+
+def capture(model: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Program:
+    """The steps of one call, with no gradients."""
+
+    def call(log: Log) -> Any:
+        copied = log.stand_ins.copied
+        return model(*map(copied, args), **{name: copied(arg) for name, arg in kwargs.items()})
+
+    return capturing(model, call)

@@ -26,6 +26,7 @@ Sample = tuple[list[Step], dict[str, float]]  # a kernel, and what was measured 
 # Where nothing was measured: the shares of the power limit that an idle GPU draws, that DRAM adds
 # at full speed, and that arithmetic adds.
 _ASSUMED_SHARES = 0.2, 0.55, 0.8
+_WITH_ERROR_CODES = models.GPUS["T4"], models.GPUS["L4"]  # those take a sixteenth of the memory
 
 
 def hardware(gpu: str | GPU | Hardware) -> Hardware:
@@ -50,6 +51,8 @@ def hardware(gpu: str | GPU | Hardware) -> Hardware:
 
 def _peaks(gpu: GPU) -> dict[str, float]:
     peaks = {"fp32": gpu.fp32, "tf32": gpu.tf32 or gpu.fp32, "fp16": gpu.fp16}
+    if gpu.capability >= (8, 9):
+        peaks["fp8"] = 2 * gpu.fp16
     return peaks if gpu.has_bf16 else peaks | {"bf16": gpu.fp32}
 
 
@@ -85,6 +88,7 @@ def _with_assumed_energy(gpu: GPU) -> Hardware:
         most_watts=limit or math.inf,
         units=gpu.sms,
         on_chip=gpu.shared_per_block,
+        memory=gpu.memory * 15 // 16 if gpu in _WITH_ERROR_CODES else gpu.memory,
     )
 
 
@@ -156,6 +160,8 @@ def fitted(path: Path, gpu: GPU) -> Hardware:
         return replace(timed, source=f"{source}; energy constants are assumed")
     idle, a_byte, *a_flop = energy
     per_flop = dict(zip(PRECISIONS, a_flop, strict=True))
+    if "fp8" in _peaks(gpu):
+        per_flop["fp8"] = per_flop["fp16"] / 2
     if not gpu.has_bf16:
         per_flop["bf16"] = per_flop["fp32"]
     return replace(

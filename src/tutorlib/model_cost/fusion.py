@@ -39,7 +39,9 @@ class _Flow:
 
 def _can_join(step: Step, value: Value, group: list[Step], flow: _Flow, on_chip: float) -> bool:
     source = flow.writer[value]
-    if not step.role or not source.role or step.reads[value] < source.writes[value]:
+    if not all(each.role and each.fuses for each in (step, source)):
+        return False
+    if step.reads[value] < source.writes[value]:
         return False
     if 4 * step.row > on_chip:
         return False

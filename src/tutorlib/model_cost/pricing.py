@@ -75,6 +75,7 @@ class Op(Cost):
     module: str
     kind: str
     kernel: int
+    phase: str = "forward"
 
     def __repr__(self) -> str:
         return f"<{self.name} in {self.module or 'the model'}: {self}>"
@@ -132,6 +133,7 @@ def price(kernel: list[Step], number: int, hardware: Hardware) -> list[Op]:
             module=step.module,
             kind=step.kind,
             kernel=number,
+            phase=step.phase,
             flops=step.flops,
             matmul_flops=step.flops if is_matmul else 0,
             bytes=step.bytes,

@@ -2,62 +2,16 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
+from tutorlib.model_cost.calls import Call, Counted, is_channels_last, nbytes, whole
 from tutorlib.model_cost.steps import UNKNOWN, Step
 from tutorlib.models.accelerators import family_of
 from tutorlib.runtime.precision import precision_of
-
-Touched = list[tuple[Tensor, int]]
-Counted = tuple[Step, Touched, Touched]  # a step, what it reads, and what it writes
-
-
-def nbytes(x: Tensor) -> int:
-    """An axis that is broadcast costs nothing."""
-    sizes = (size for size, stride in zip(x.shape, x.stride(), strict=True) if stride or not size)
-    return math.prod(sizes) * x.element_size()
-
-
-def tensors(value: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor)]
-
-
-def whole(*values: Any) -> Touched:
-    return [(x, nbytes(x)) for x in tensors(values)]
-
-
-@dataclass(frozen=True)
-class Call:
-    """An operator with its arguments by name, and its results."""
-
-    op: Any
-    given: dict[str, Any]
-    results: list[Tensor]
-
-    @property
-    def name(self) -> str:
-        """Without the decorations that set its variants apart."""
-        name: str = self.op.__name__.split(".")[0]
-        return name.strip("_").removeprefix("native_").removeprefix("fused_")
-
-    @property
-    def inputs(self) -> list[Tensor]:
-        outs = {a.name for a in self.op._schema.arguments if a.is_out}
-        return tensors([value for name, value in self.given.items() if name not in outs])
-
-    def step(self, kind: str, role: str = "", flops: int = 0, **more: Any) -> Step:
-        elements = self.results[0].numel() if self.results else 0
-        return Step(more.pop("name", self.name), kind, role, flops, elements=elements, **more)
-
-    def plain(self, kind: str, role: str = "", flops: int = 0, **more: Any) -> Counted:
-        """Each input is read once, and each result written once."""
-        return self.step(kind, role, flops, **more), whole(self.inputs), whole(self.results)
-
 
 Rule = Callable[[Call], Iterator[Counted]]
 RECURRENT = "lstm", "gru", "rnn_tanh", "rnn_relu"
@@ -69,12 +23,20 @@ _FREE |= {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_stride
 _FLOPS = {"gelu": 8, "silu": 4, "sigmoid": 3, "softplus": 3, "mish": 5, "hardswish": 4, "elu": 3}
 
 
-def _rule(names: str) -> Callable[[Rule], Rule]:
+def rule(names: str) -> Callable[[Rule], Rule]:
     def register(rule: Rule) -> Rule:
         _RULES.update(dict.fromkeys(names.split(), rule))
         return rule
 
     return register
+
+
+def _rule_for(name: str) -> Rule | None:
+    if name.startswith("foreach_"):
+        return _RULES["foreach"]
+    forward = _RULES.get(name.removesuffix("_backward"))
+    streams = forward in (_pointwise, _move, _pool, _reduction)
+    return _RULES.get(name) or (forward if streams else None)
 
 
 def count(call: Call) -> list[Counted]:
@@ -86,8 +48,8 @@ def count(call: Call) -> list[Counted]:
         return []
     if call.results and not any(x.numel() for x in call.results):
         return []
-    if call.name in _RULES:
-        return [*_RULES[call.name](call)]
+    if found := _rule_for(call.name):
+        return [*found(call)]
     if torch.Tag.pointwise in op.tags:
         return [*_pointwise(call)]
     return [*_reduction(call)] if torch.Tag.reduction in op.tags else [call.plain(UNKNOWN)]
@@ -99,38 +61,58 @@ def _require_one_dtype(call: Call, a: Tensor, b: Tensor) -> None:
         raise TypeError(f"{call.name} is given {a.dtype} and {b.dtype}, which must be the same.")
 
 
-@_rule("mm addmm bmm baddbmm addbmm mv addmv dot vdot addmm_activation grouped_mm")
+def _in_use(x: Tensor, other: Tensor, rows: int) -> tuple[Tensor, int]:
+    """Of a stack of experts, only as many as `rows` can be routed to are read."""
+    experts = x.ndim == 3 and other.ndim == 2
+    return x, nbytes(x) * min(rows, len(x)) // len(x) if experts else nbytes(x)
+
+
+@rule("mm addmm bmm baddbmm addbmm mv addmv dot vdot addmm_activation")
+@rule("grouped_mm scaled_mm scaled_mm_v2 scaled_grouped_mm int_mm")
 def _matmul(call: Call) -> Iterator[Counted]:
-    a, b = call.inputs[:2] if call.name == "grouped_mm" else call.inputs[-2:]
-    _require_one_dtype(call, a, b)
+    a, b = call.inputs[-2:] if "add" in call.name else call.inputs[:2]
+    if a.itemsize > 1:  # the kinds of fp8 may be mixed
+        _require_one_dtype(call, a, b)
     flops = 2 * a.numel() * (b.shape[-1] if b.ndim > 1 else 1)
-    precision = precision_of(a, "matmul")
+    precision = "fp8" if a.itemsize == 1 else precision_of(a, "matmul")  # int8 is as fast
     variant = family_of(precision)
     if variant == "fp16" and any(
         max(x.stride()[-2:], default=0) % 2 for x in (a, b, *call.results)
     ):
         variant += ", odd rows"  # which cuBLAS can load only a number at a time
-    yield call.plain("matmul", "matmul", flops, precision=precision, variant=variant)
+    step, reads, writes = call.plain(
+        "matmul", "matmul", flops, precision=precision, variant=variant
+    )
+    if "grouped" in call.name:
+        reads[:2] = _in_use(a, b, b.shape[-1]), _in_use(b, a, len(a))
+    yield step, reads, writes
 
 
-@_rule("convolution")
-def _convolution(call: Call) -> Iterator[Counted]:
-    x, weight, *bias = call.inputs
-    (out,) = call.results
-    _require_one_dtype(call, x, weight)
+def convolution_step(call: Call, x: Tensor, weight: Tensor, out: Tensor) -> Step:
     flops = 2 * (x if call.given["transposed"] else out).numel() * math.prod(weight.shape[1:])
     precision = precision_of(x, "convolution")
     shape = "1 × 1" if math.prod(weight.shape[2:]) == 1 else "window"
     shape = "few channels" if weight.shape[1] < 8 else shape
     variant = f"{family_of(precision)}, {shape}"
-    step = call.step("convolution", "matmul", flops, precision=precision, variant=variant)
-    yield step, whole(x, weight), whole(out)
+    if call.given["groups"] > 1 and weight.shape[1] == 1:
+        variant += ", depthwise"
+    if is_channels_last(x) or is_channels_last(weight):
+        variant += ", channels last"
+    return call.step("convolution", "matmul", flops, precision=precision, variant=variant)
+
+
+@rule("convolution")
+def _convolution(call: Call) -> Iterator[Counted]:
+    x, weight, *bias = call.inputs
+    (out,) = call.results
+    _require_one_dtype(call, x, weight)
+    yield convolution_step(call, x, weight, out), whole(x, weight), whole(out)
     if bias:  # cuDNN leaves it to a kernel of its own
         step = call.step("strided", "pointwise", out.numel(), name="add bias")
         yield step, whole(out, bias), whole(out)
 
 
-@_rule(" ".join(RECURRENT))
+@rule(" ".join(RECURRENT))
 def _recurrent(call: Call) -> Iterator[Counted]:
     """One call into cuDNN, taken as a matmul and a gate for each step in time of each layer."""
     given, x = call.given, call.inputs[0]
@@ -150,7 +132,7 @@ def is_fused_attention(q: Tensor, k: Tensor, *others: Tensor) -> bool:
     return q.itemsize == 2 or (q.itemsize == 4 and q.shape[1] == k.shape[1])
 
 
-@_rule("scaled_dot_product_attention")
+@rule("scaled_dot_product_attention")
 def _attention(call: Call) -> Iterator[Counted]:
     q, k, v, *mask = call.inputs
     queries, keys = q.shape[-2], k.shape[-2]
@@ -168,10 +150,11 @@ def _attention(call: Call) -> Iterator[Counted]:
     yield last, whole(v), whole(call.results)
 
 
-@_rule("hardswish hardsigmoid hardtanh leaky_relu prelu_kernel floor_divide rsub masked_fill glu")
-@_rule("gelu mish softplus elu celu threshold log_sigmoid_forward tril triu dropout polar")
+@rule("hardswish hardsigmoid hardtanh leaky_relu prelu_kernel floor_divide rsub masked_fill glu")
+@rule("gelu mish softplus elu celu threshold tril triu dropout polar")
+@rule("log_sigmoid log_sigmoid_forward")
 def _pointwise(call: Call) -> Iterator[Counted]:
-    flops = _FLOPS.get(call.name, 1) * call.results[0].numel()
+    flops = _FLOPS.get(call.name.removesuffix("_backward"), 1) * call.results[0].numel()
     out = call.results[0]
     yield call.plain(_layout(call.inputs, out), _pointwise_role(call.inputs, out), flops)
 
@@ -199,7 +182,7 @@ def _layout(inputs: list[Tensor], out: Tensor) -> str:
     return "elementwise" if dense and alike and len({x.dtype for x in large}) < 2 else "strided"
 
 
-@_rule("clone to_copy copy")
+@rule("clone to_copy copy")
 def _copy(call: Call) -> Iterator[Counted]:
     source, out = call.inputs[-1], call.results[0]
     kind = _layout([source, out], out)
@@ -208,28 +191,28 @@ def _copy(call: Call) -> Iterator[Counted]:
     yield call.step(kind, role, name=name), whole(source), whole(out)
 
 
-@_rule("zeros ones full zeros_like ones_like full_like new_zeros new_ones new_full fill zero eye")
-@_rule("arange linspace scalar_tensor rand randn randint rand_like randn_like normal uniform")
-@_rule("bernoulli exponential")
+@rule("zeros ones full zeros_like ones_like full_like new_zeros new_ones new_full fill zero eye")
+@rule("arange linspace scalar_tensor rand randn randint rand_like randn_like normal uniform")
+@rule("bernoulli exponential")
 def _fill(call: Call) -> Iterator[Counted]:
     yield call.step("elementwise"), [], whole(call.results)
 
 
-@_rule("local_scalar_dense equal")
+@rule("local_scalar_dense equal")
 def _read_back(call: Call) -> Iterator[Counted]:
     yield call.plain("movement", name="item")
 
 
-@_rule("cat stack repeat roll flip constant_pad_nd im2col col2im pixel_shuffle pixel_unshuffle")
-@_rule("reflection_pad1d reflection_pad2d replication_pad1d replication_pad2d channel_shuffle")
-@_rule("upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_bilinear2d")
-@_rule("upsample_linear1d upsample_bicubic2d upsample_trilinear3d upsample_bilinear2d_aa")
-@_rule("upsample_bicubic2d_aa grid_sampler_2d grid_sampler_3d masked_scatter")
+@rule("cat stack repeat roll flip constant_pad_nd im2col col2im pixel_shuffle pixel_unshuffle")
+@rule("reflection_pad1d reflection_pad2d replication_pad1d replication_pad2d channel_shuffle")
+@rule("upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_bilinear2d")
+@rule("upsample_linear1d upsample_bicubic2d upsample_trilinear3d upsample_bilinear2d_aa")
+@rule("pack_padded_sequence upsample_bicubic2d_aa grid_sampler_2d grid_sampler_3d masked_scatter")
 def _move(call: Call) -> Iterator[Counted]:
     yield call.plain("movement" if all(x.is_contiguous() for x in call.inputs) else "strided")
 
 
-@_rule("embedding index index_select gather take")
+@rule("embedding index index_select gather take")
 def _gather(call: Call) -> Iterator[Counted]:
     table, *indices = call.inputs
     if any(index.is_floating_point() for index in indices):
@@ -238,7 +221,7 @@ def _gather(call: Call) -> Iterator[Counted]:
     yield call.step("movement"), [(table, picked), *whole(indices)], whole(call.results)
 
 
-@_rule("index_put index_copy index_add scatter scatter_add scatter_reduce")
+@rule("index_put index_copy index_add scatter scatter_add scatter_reduce")
 def _scatter(call: Call) -> Iterator[Counted]:
     target, *others = call.inputs
     if call.results[0] is not target:
@@ -247,7 +230,7 @@ def _scatter(call: Call) -> Iterator[Counted]:
     yield call.step("movement"), whole(others), [(call.results[0], changed)]
 
 
-@_rule("layer_norm rms_norm")
+@rule("layer_norm rms_norm")
 def _row_norm(call: Call) -> Iterator[Counted]:
     x, out = call.inputs[0], call.results[0]
     if not x.is_contiguous():
@@ -258,15 +241,19 @@ def _row_norm(call: Call) -> Iterator[Counted]:
     yield call.step("norm", "row", flops, row=row), reads, whole(out)
 
 
-@_rule("batch_norm batch_norm_legit batch_norm_legit_no_training group_norm")
+def channel_variant(x: Tensor) -> str:
+    return family_of(precision_of(x)) + ", channels last" * is_channels_last(x)
+
+
+@rule("batch_norm batch_norm_legit batch_norm_legit_no_training group_norm")
 def _channel_norm(call: Call) -> Iterator[Counted]:
     x, out = call.inputs[0], call.results[0]
-    if measures := call.given.get("training", call.name == "group_norm"):
-        yield call.step("reduction", flops=3 * x.numel(), name="statistics"), whole(x), []
-    name, role = call.name.split("_legit")[0], "" if measures else "pointwise"
-    step = call.step(
-        "batch norm", role, 2 * x.numel(), name=name, variant=family_of(precision_of(x))
-    )
+    name, variant = call.name.split("_legit")[0], channel_variant(x)
+    step = call.step("batch norm", "pointwise", 2 * x.numel(), name=name, variant=variant)
+    if call.given.get("training", call.name == "group_norm"):
+        step = replace(step, role="", variant=f"{variant}, training")
+        yield replace(step, name="statistics", flops=3 * x.numel()), whole(x), []
+        step = replace(step, joined=True)
     yield step, whole(call.inputs), whole(out)
 
 
@@ -276,28 +263,38 @@ def _along_rows(call: Call) -> dict[str, Any]:
     return {"role": "row", "row": x.shape[-1]} if last else {}
 
 
-@_rule("softmax safe_softmax log_softmax")
+@rule("softmax safe_softmax log_softmax")
 def _softmax(call: Call) -> Iterator[Counted]:
     name = call.name.removeprefix("safe_")
     yield call.plain("softmax", flops=5 * call.inputs[0].numel(), name=name, **_along_rows(call))
 
 
-@_rule("cumsum cumprod logsumexp linalg_vector_norm var_mean std_mean argmax argmin all any")
-@_rule("topk histc weight_norm_interface huber_loss")
-@_rule("mse_loss smooth_l1_loss binary_cross_entropy binary_cross_entropy_with_logits")
+@rule("cumsum cumprod logsumexp linalg_vector_norm var_mean std_mean argmax argmin all any")
+@rule("searchsorted bucketize isin multinomial topk histc weight_norm_interface huber_loss")
+@rule("mse_loss smooth_l1_loss binary_cross_entropy binary_cross_entropy_with_logits")
 def _reduction(call: Call) -> Iterator[Counted]:
-    yield call.plain("reduction", flops=call.inputs[0].numel(), **_along_rows(call))
+    variant = "" if (along := _along_rows(call)) or call.results[0].numel() == 1 else "across rows"
+    yield call.plain("reduction", flops=call.inputs[0].numel(), variant=variant, **along)
 
 
-@_rule("nll_loss_forward nll_loss2d_forward")
+@rule("sort")
+def _sort(call: Call) -> Iterator[Counted]:
+    """A short row is sorted on the chip. A long one takes a pass for each byte of its keys."""
+    x = call.inputs[0]
+    for _ in range(x.itemsize if x.ndim and x.shape[call.given["dim"]] > 4096 else 1):
+        yield call.plain("movement", flops=x.numel())
+
+
+@rule("nll_loss_forward nll_loss2d_forward")
 def _picked_loss(call: Call) -> Iterator[Counted]:
     x, target, *_ = call.inputs
     reads = [(x, target.numel() * x.element_size()), *whole(target)]
     yield call.step("reduction", flops=target.numel(), name="nll_loss"), reads, whole(call.results)
 
 
-@_rule("max_pool2d_with_indices max_pool3d_with_indices avg_pool2d avg_pool3d")
-@_rule("adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool2d adaptive_max_pool3d")
+@rule("max_pool2d_with_indices max_pool3d_with_indices avg_pool2d avg_pool3d")
+@rule("adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool2d adaptive_max_pool3d")
 def _pool(call: Call) -> Iterator[Counted]:
-    name = call.name.removesuffix("_with_indices")
-    yield call.plain("pooling", flops=call.inputs[0].numel(), name=name)
+    name = call.name.replace("_with_indices", "")
+    variant = "backward" if name.endswith("backward") else ""
+    yield call.plain("pooling", flops=call.inputs[0].numel(), name=name, variant=variant)

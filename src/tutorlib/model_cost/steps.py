@@ -15,7 +15,9 @@ class Step:
 
     `role` is what it may do in a fused kernel: "matmul", "pointwise", "row", or nothing. A "row"
     step needs rows of `row` elements whole. One that is `joined` is in its predecessor's kernel.
-    `variant` sets apart the cases of a kind for which a GPU has a different kernel.
+    One that never `fuses` is already a kernel of someone's own. `scratch` is the bytes that it
+    allocates and frees again. `variant` sets apart the cases of a kind for which a GPU has a
+    different kernel.
     """
 
     name: str
@@ -28,7 +30,10 @@ class Step:
     row: int = 0
     launches: int = 1
     joined: bool = False
+    fuses: bool = True
+    scratch: int = 0
     module: str = ""
+    phase: str = "forward"
     reads: dict[Value, int] = field(default_factory=dict)
     writes: dict[Value, int] = field(default_factory=dict)
 

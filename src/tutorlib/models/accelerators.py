@@ -18,8 +18,8 @@ _Limit = Annotated[float, Number(or_infinite=True)]
 def _by_precision(rule: Number, name: str, given: Any) -> Any:
     if not isinstance(given, Mapping):
         return rule(name, given)
-    if not {"fp32"} <= set(given) <= {*PRECISIONS, "bf16"}:
-        raise ValueError(f"{name} needs fp32, and may have tf32, fp16 and bf16: {[*given]}")
+    if not {"fp32"} <= set(given) <= {*PRECISIONS, "bf16", "fp8"}:
+        raise ValueError(f"{name} needs fp32, and may have tf32, fp16, bf16 and fp8: {[*given]}")
     return {precision: rule(name, number) for precision, number in given.items()}
 
 
@@ -39,7 +39,7 @@ class Hardware:
 
     Each of its `units` (SMs or tiles) has `on_chip` bytes, which must hold a row that is to be
     fused. A kind of kernel that is not in `efficiency` reaches both peaks, after `launch_s`.
-    None draws more than `most_watts`.
+    None draws more than `most_watts`. A step of training must fit in `memory` bytes.
     """
 
     name: str
@@ -52,6 +52,7 @@ class Hardware:
     launch_s: Amount = 0.0
     units: PositiveCount = 1
     on_chip: _Limit = math.inf
+    memory: _Limit = math.inf
     efficiency: Mapping[str, Efficiency] = field(default_factory=dict, repr=False)
     source: str = "modelled"
 
@@ -73,13 +74,16 @@ class Hardware:
         return _for(self.joules_per_flop, precision)
 
     def reached_by(self, kind: str, variant: str) -> Efficiency:
-        known = self.efficiency.get(f"{kind}, {variant}") or self.efficiency.get(kind)
-        return known or Efficiency(self.launch_s)
+        """A variant with no figures of its own has those of the nearest more general one."""
+        key = f"{kind}, {variant}"
+        while key and key not in self.efficiency:
+            key = key.rpartition(", ")[0]
+        return self.efficiency[key] if key else Efficiency(self.launch_s)
 
 
 def family_of(precision: str) -> str:
-    """bf16 counts as fp16, unless a machine has a figure of its own for it."""
-    return "fp16" if precision == "bf16" else precision
+    """bf16 and fp8 count as fp16, unless a machine has figures of its own for them."""
+    return "fp16" if precision in ("bf16", "fp8") else precision
 
 
 def _for(given: ByPrecision, precision: str) -> float:

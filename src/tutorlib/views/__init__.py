@@ -8,6 +8,7 @@ from tutorlib.views.lanes import banks, sectors, tile_banks
 from tutorlib.views.listings import line_costs
 from tutorlib.views.schedules import cache_splits
 from tutorlib.views.sketches import hierarchy, machine, round_trips
+from tutorlib.views.steps import memory, memory_over_time, remedies
 from tutorlib.views.text import quantity, source, table
 from tutorlib.views.traces import accesses, score_tiles
 
@@ -23,8 +24,11 @@ __all__ = [
     "line_costs",
     "lines",
     "machine",
+    "memory",
+    "memory_over_time",
     "pages",
     "quantity",
+    "remedies",
     "roofline",
     "round_trips",
     "rounding",

@@ -19,14 +19,14 @@ def _origin(analysis: Analysis) -> str:
     return f"{analysis.hardware.name}: {analysis.hardware.source}"
 
 
-def _label(op: Op) -> str:
+def label_of(op: Op) -> str:
     if op.module.isdigit():
         return f"{op.name} in layer {op.module}"
     return f"{op.name} in {op.module}" if op.module else op.name
 
 
 def _kernel_label(ops: list[Op]) -> str:
-    return _label(ops[0]) if len(ops) == 1 else " + ".join(op.name for op in ops)
+    return label_of(ops[0]) if len(ops) == 1 else " + ".join(op.name for op in ops)
 
 
 def _parts(
@@ -35,7 +35,7 @@ def _parts(
     """Labelled costs. If there are more than `top`, the largest, and the rest as one."""
     if by == "operator":
         parts: Mapping[str, Cost] = {
-            f"{n}. {_label(op)}": op for n, op in enumerate(analysis.ops, 1)
+            f"{n}. {label_of(op)}": op for n, op in enumerate(analysis.ops, 1)
         }
     elif by == "kernel":
         parts = {
@@ -45,8 +45,12 @@ def _parts(
         parts = {name or "(top level)": cost for name, cost in analysis.by_module(depth).items()}
     elif by == "name":
         parts = analysis.by_name()
+    elif by == "phase":
+        parts = analysis.by_phase()
     else:
-        raise ValueError(f'by must be "operator", "kernel", "name" or "module", got {by!r}')
+        raise ValueError(
+            f'by must be "operator", "kernel", "name", "module" or "phase", got {by!r}'
+        )
     if len(parts) <= top and by != "name":
         return dict(parts)
     ranked = sorted(parts.items(), key=lambda part: -rank(part[1]))
@@ -71,7 +75,7 @@ def _row(cost: Cost, whole: Cost) -> dict[str, Any]:
 def costs(
     analysis: Analysis, by: str = "operator", *, depth: int = 1, top: int = _MOST_ROWS
 ) -> View:
-    """A row for each "operator", "kernel", operator "name", or "module" `depth` levels down."""
+    """A row for each "operator", "kernel", "name", "phase", or "module" `depth` levels down."""
     rows = {
         name: _row(cost, analysis)
         for name, cost in _parts(
@@ -126,7 +130,7 @@ def fusion(analysis: Analysis, *, top: int = _MOST_ROWS) -> View:
         if rows and len(rows) + len(group) > top:
             break
         for place, op in enumerate(group, 1):
-            rows[f"{op.kernel + 1}.{place} {_label(op)}"] = {
+            rows[f"{op.kernel + 1}.{place} {label_of(op)}"] = {
                 "bytes [B]": op.bytes,
                 "latency [s]": op.latency_s,
                 "energy [J]": op.energy_j,
@@ -141,7 +145,7 @@ def fusion(analysis: Analysis, *, top: int = _MOST_ROWS) -> View:
     return stacked(*shown)
 
 
-def _beside_the_measurement(analysis: Analysis) -> list[View]:
+def beside_the_measurement(analysis: Analysis) -> list[View]:
     if (found := analysis.measured) is None:
         return []
 
@@ -161,7 +165,10 @@ def unknown_operators(analysis: Analysis) -> list[View]:
     """A warning, if there are any."""
     if not analysis.unknown_ops:
         return []
-    instead = "Each counts one launch and its tensors' bytes, so the totals may be too low."
+    instead = (
+        f"Each counts one launch and its tensors' bytes. So {analysis.in_doubt:.0%} of the latency "
+        "is in doubt, and may be far too low. tutorlib.set_cost gives one a cost."
+    )
     return [note("skipped", f"No cost rule for: {', '.join(analysis.unknown_ops)}.", instead)]
 
 
@@ -181,7 +188,7 @@ def overview(analysis: Analysis, *, chart: bool = True) -> View:
     shown = [
         costs(analysis, by),
         note("info", f"EDP: {edp!r}.", _the_few_that_matter(analysis)),
-        *_beside_the_measurement(analysis),
+        *beside_the_measurement(analysis),
         *unknown_operators(analysis),
     ]
     if chart and analysis.ops:

@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import cycle
 from typing import Any
 
@@ -119,6 +119,37 @@ def lines(
     if len(series) > 1:
         axes.legend(fontsize=9, facecolor=PAPER, edgecolor=EMPTY)
     return _finish(axes, title, origin)
+
+
+def layers(
+    ends: Sequence[float],
+    parts: Mapping[str, Any],
+    title: str,
+    x: str,
+    y: str,
+    *,
+    marks: Mapping[str, float],
+    limit: Mapping[str, float],
+) -> View:
+    """Parts stacked on each other. Each has a height for every stretch of x, up to its end."""
+    axes = _axes(title, right=1.75, top=0.62)
+    heights = [[part[0], *part] for part in parts.values()]
+    look: dict[str, Any] = {"colors": TINTS, "hatch": _HATCHES, "edgecolor": MUTED, "linewidth": 0}
+    axes.stackplot([0, *ends], heights, step="pre", labels=list(parts), **look)
+    highest = max(*map(sum, zip(*heights, strict=True)), *limit.values())
+    axes.set(xlim=(0, ends[-1]), ylim=(0, 1.1 * highest))
+    for name, height in limit.items():
+        axes.axhline(height, color=INK, linestyle="--", linewidth=1.2, label=name)
+    starts = list(marks.values())
+    for name, start, end in zip(marks, starts, [*starts[1:], ends[-1]], strict=True):
+        axes.axvline(start, color=MUTED, linestyle=":", linewidth=1)
+        above = axes.get_xaxis_transform()
+        axes.text((start + end) / 2, 1, name, transform=above, ha="center", va="bottom", size=8.5)
+    axes.yaxis.set_major_locator(MultipleLocator(power_of_two_at_least(int(highest / 6))))
+    _label(axes.xaxis, x)
+    _label(axes.yaxis, y)
+    axes.legend(fontsize=8.5, frameon=False, loc="upper left", bbox_to_anchor=(1, 1), reverse=True)
+    return _finish(axes, title, "modelled")
 
 
 def trade_off(
