@@ -1,4 +1,4 @@
-"""`analyze` beside real models' time and energy: `make bench-predictions`. None is in its fit."""
+"""`analyze` and `analyze_step` beside real models: `make bench-predictions`. None is in the fit."""
 
 import statistics
 import sys
@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 import transformers as hub
+from training_steps import LLAMA_1B, steps
 
 import tutorlib
+from tutorlib.model_cost.training import MeasuredStep
 
 BF16, FP32 = torch.bfloat16, torch.float32
-LLAMA_1B: dict[str, Any] = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16}
-LLAMA_1B |= {"num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 128_256}
 IMAGE = 3, 224, 224
 
 # A model, and for each case its type and the shape of its input
@@ -40,11 +40,8 @@ CASES: dict[str, tuple[Callable[[], Any], list[tuple[torch.dtype, tuple[int, ...
 }
 
 
-def main() -> int:
-    if not torch.cuda.is_available():
-        sys.exit("The benchmarks need a GPU.")
-    name = torch.cuda.get_device_name()
-    print(f"{name}, torch {torch.__version__}, transformers {hub.__version__}\n")
+def forward_passes() -> bool:
+    """Whether both median errors are within 20%."""
     print(f"{'':43}{'latency, ms':>27}{'energy, J':>27}")
     print(f"{'':43}" + f"{'measured':>10}{'predicted':>10}{'error':>7}" * 2)
     errors: dict[str, list[float]] = {"latency": [], "energy": []}
@@ -70,7 +67,44 @@ def main() -> int:
     print()
     for what, sizes in errors.items():
         print(f"{what}: median error {statistics.median(sizes):.1%}, worst {max(sizes):.1%}")
-    return int("H100" in name and max(map(statistics.median, errors.values())) > 0.2)
+    return max(map(statistics.median, errors.values())) <= 0.2
+
+
+def training() -> bool:
+    """Whether every peak is within 5%, and the time within 25%, and 10% at the median."""
+    errors: dict[str, list[float]] = {"peak, GiB": [], "time, ms": [], "energy, J": []}
+    print("\n" + " " * 62 + "".join(f"{what:>17}" for what in errors))
+    print(" " * 62 + f"{'measured':>10}{'error':>7}" * 3)
+    for step in steps():
+        with torch.device("cuda"):
+            model, given = step.built()
+        found = tutorlib.analyze_step(model, **given, gpu="cuda", measure=True)
+        assert isinstance(real := found.measured, MeasuredStep) and real.joules
+        assert not found.unknown_ops
+        pairs = (
+            (real.peak_bytes / 2**30, found.peak_bytes / 2**30),
+            (1e3 * real.seconds, 1e3 * found.latency_s),
+            (real.joules, found.energy_j),
+        )
+        line = f"{step!s:62}"
+        for sizes, (measured, predicted) in zip(errors.values(), pairs, strict=True):
+            sizes.append(abs(predicted / measured - 1))
+            line += f"{measured:10.3g}{predicted / measured - 1:+7.1%}"
+        print(line, flush=True)
+    print()
+    for what, sizes in errors.items():
+        print(f"{what}: median error {statistics.median(sizes):.1%}, worst {max(sizes):.1%}")
+    peaks, times, _ = errors.values()
+    return max(peaks) <= 0.05 and max(times) <= 0.25 and statistics.median(times) <= 0.1
+
+
+def main() -> int:
+    if not torch.cuda.is_available():
+        sys.exit("The benchmarks need a GPU.")
+    name = torch.cuda.get_device_name()
+    print(f"{name}, torch {torch.__version__}, transformers {hub.__version__}\n")
+    near_enough = [forward_passes(), training()]
+    return int("H100" in name and not all(near_enough))
 
 
 if __name__ == "__main__":

@@ -37,5 +37,10 @@ OFFERED: dict[str, dict[str, Rule]] = {
         "length": only(512, 2048, 4096, 8192),
         "batch": only(1, 8),
     },
+    "training_step": {
+        "batch": only(1, 4, 16),
+        "length": only(1024, 4096),
+        "card": only("RTX 4090", "H100"),
+    },
     "weight_bits": {"bits": only(3, 4, 8), "rows": only(1, 64, 128, 512)},
 }

@@ -69,6 +69,8 @@ BY_READING = {
         r for r in range(0, 256, 8) if 128 * (n[2] + n[3] * r) <= n[0]
     ),
     "last_round": lambda n: 100 * n[0] / n[1] / math.ceil(n[0] / n[1]),
+    "largest_batch": lambda n: n[1] + (n[4] - n[0]) * (n[3] - n[1]) / (n[2] - n[0]),
+    "optimizer_energy": lambda n: n[2] * n[3] / (n[0] * n[1]),
     "packed_size": lambda n: n[0] * (n[1] + 16 / n[2]) / 8,
     "full_gain": lambda n: (n[2] / 8 / (n[1] * 1e9)) / (2 / (n[0] * 1e12)),
     "page_waste": lambda n: 100 * (w := sum(-x % n[0] for x in n[1:])) / (w + sum(n[1:])),

@@ -174,6 +174,20 @@ def test_the_energy_widget_leaves_the_launches_behind_with_a_batch():
     assert "MLP | memory" in move(panel, machine="KPU T256")
 
 
+def test_a_step_is_analysed_again_for_each_setting():
+    with torch.device("meta"):
+        layers = [torch.nn.Linear(4096, 4096) if n % 2 else torch.nn.GELU() for n in range(64)]
+    panel = widgets.training_step(
+        torch.nn.Sequential(*layers),
+        lambda batch, length: torch.empty(batch, length, 4096, device="meta"),
+        loss=torch.sum,
+    )
+    assert "does not fit" in move(panel, batch=32)
+    for remedy in ({"precision": "bf16 weights"}, {"checkpointing": True}, {"card": "H100"}):
+        as_given = {"precision": "fp32", "checkpointing": False, "card": "RTX 4090"}
+        assert "The step fits" in move(panel, **as_given | remedy)
+
+
 def test_the_resource_map_counts_the_embedding_in_a_step():
     least = {"width": 256, "heads": 1, "depth": 2, "length": 128, "batch": 1}
     shown = move(widgets.resource_map(models.gpu("H100")), **least)

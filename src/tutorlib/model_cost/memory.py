@@ -10,10 +10,10 @@ import numpy as np
 from tutorlib.model_cost.lifetimes import Block
 from tutorlib.model_cost.steps import Step
 
-KINDS = WEIGHTS, GRADIENTS, STATE, SAVED, TEMPORARIES = (
+KINDS = WEIGHTS, STATE, GRADIENTS, SAVED, TEMPORARIES = (
     "weights",
-    "gradients",
     "optimizer state",
+    "gradients",
     "saved activations",
     "temporaries",
 )

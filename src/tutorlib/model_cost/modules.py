@@ -113,6 +113,7 @@ class Modules:
                     container.clear()
                     refill = "update" if isinstance(container, dict | set) else "extend"
                     getattr(container, refill)(contents)
+                self._before.clear()
 
 
 def clear_caches(holding: Callable[[Tensor], bool]) -> None:

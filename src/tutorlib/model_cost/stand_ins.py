@@ -75,7 +75,7 @@ class StandIns(TorchFunctionMode):
         if torch._C._functorch.is_functorch_wrapped_tensor(x):
             raise CannotAnalyze(
                 "analyze cannot follow vmap, or torch.func's other transforms, in "
-                f"{self._running()}. Write that part with a batch axis, or pass its result in as an input."
+                f"{self._running()}. Write that part with a batch axis, or pass its result in."
             )
         with self.aside():
             if x.layout != torch.strided or x.is_nested or x.is_quantized:

@@ -45,7 +45,11 @@ def _norm(call: Call) -> Iterator[Counted]:
 @rule("softmax_backward_data log_softmax_backward_data")
 def _softmax(call: Call) -> Iterator[Counted]:
     name = call.name.removesuffix("_data")
-    yield call.plain("softmax", flops=4 * call.inputs[0].numel(), name=name, variant="backward")
+    step, reads, writes = call.plain("softmax", flops=4 * call.inputs[0].numel(), name=name)
+    if name == "softmax_backward":  # a GPU first multiplies its two inputs, into a tensor apart
+        step = replace(step, scratch=call.results[0].nbytes)
+        yield replace(step, name="mul", kind="elementwise", flops=step.elements), reads, writes
+    yield replace(step, variant="backward"), reads, writes
 
 
 @rule("nll_loss_backward nll_loss2d_backward embedding_dense_backward")

@@ -3,6 +3,7 @@
 from tutorlib.widgets.attention import backward_schemes, chunks, decoding, pipeline
 from tutorlib.widgets.explorers import attention_explorer, matmul_explorer
 from tutorlib.widgets.memory import banks, latency_hiding, ridge_walk, sectors
+from tutorlib.widgets.training import training_step
 from tutorlib.widgets.walks import online_softmax, programs
 from tutorlib.widgets.warps import threads
 from tutorlib.widgets.whole_models import amdahl, energy, resource_map
@@ -25,5 +26,6 @@ __all__ = [
     "ridge_walk",
     "sectors",
     "threads",
+    "training_step",
     "weight_bits",
 ]

@@ -30,6 +30,7 @@ def _padding_in_the_variance(x: Tensor, residual: Tensor) -> Iterator[Tensor]:
 TASKS = [
     system_estimates.adam_bytes,
     system_estimates.activation_bytes,
+    system_estimates.largest_batch,
     system_estimates.attention_takes_over,
     KernelTask(
         "add_norm",

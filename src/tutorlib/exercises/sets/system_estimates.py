@@ -49,6 +49,39 @@ def activation_bytes(width: int, blocks: int, n: int) -> Worked:
 
 
 @estimate(
+    "sequences", at_4=(14, 11, 17, 23), each=(1.5, 0.5, 1.25, 2.5), batch=(20, 14, 17, 26, 29)
+)
+def largest_batch(at_4: float, each: float, batch: int) -> Worked:
+    at_8, room = at_4 + 4 * each, at_4 + (batch - 4) * each
+    return Worked(
+        f"A step's peak is {at_4:g} GiB with a batch of 4, and {at_8:g} GiB with a batch of 8. In "
+        "both it comes as the backward pass begins. What is the largest batch that fits in "
+        f"{room:g} GiB?",
+        batch,
+        [
+            (8 * room / at_8, "all of it taken to grow", "The weights and their state do not."),
+            (room / each, "the fixed part left out", "The weights and their state need room too."),
+        ],
+    )
+
+
+@estimate("tokens", moved=(80, 28, 56, 72), a_byte=(120, 90, 150, 180), a_flop=(1, 0.5, 2, 4))
+def optimizer_energy(moved: int, a_byte: int, a_flop: float) -> Worked:
+    tokens = moved * a_byte / (6 * a_flop)
+    return Worked(
+        f"In a step, each token costs 6 FLOPs for each weight, at {a_flop:g} pJ a FLOP. The "
+        f"optimiser moves {moved} bytes for each weight, at {a_byte} pJ a byte. Leave out all "
+        "else. With how many tokens in a step does the optimiser take half of the energy?",
+        tokens,
+        [
+            (2 * tokens, "half of the rest", "Half of the whole is as much as all the rest."),
+            (tokens / 2, "twice the rest", "Half of the whole is as much as all the rest."),
+            (6 * tokens, "one FLOP a weight", "Each token costs 6 FLOPs for each weight."),
+        ],
+    )
+
+
+@estimate(
     "tokens",
     width=(4096, 512, 768, 1024, 1280, 1600, 2048, 2560, 3072, 3584, 5120, 6144, 7168, 8192, 12288),
 )
