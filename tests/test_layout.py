@@ -31,7 +31,9 @@ MODULES = {
     ".".join(path.relative_to(SOURCE).with_suffix("").parts).removesuffix(".__init__"): path
     for path in sorted(SOURCE.glob("tutorlib/**/*.py"))
 }
-DISPLAYED_BY = dict.fromkeys(["__repr__", "_repr_html_", "_repr_mimebundle_", "message"], "views")
+DISPLAYED_BY = dict.fromkeys(
+    ["__repr__", "_repr_html_", "_repr_mimebundle_", "_overview", "message"], "views"
+)
 DISPLAYED_BY["_ipython_display_"] = "widgets"
 
 

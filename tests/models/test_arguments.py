@@ -67,7 +67,7 @@ CALLS = {
     "wavefronts": {"addresses": range(0, 512, 16), "width": 16},
 }
 UNLIMITED = {
-    "Hardware": ["peak", "bandwidth", "most_watts", "on_chip"],
+    "Hardware": ["peak", "bandwidth", "most_watts", "on_chip", "memory"],
     "Roofline": ["peak", "bandwidth"],
     "Roofline.rate": ["intensity"],
 }

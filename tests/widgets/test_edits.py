@@ -144,8 +144,8 @@ def test_the_program_widget_traces_the_new_code(doubling, edit, wrap):
 def test_the_energy_widget_follows_a_function(doubling):
     doubling.run("def block(x):\n    return x.exp()")
     panel = widgets.energy(models.gpu("H100"), {"it": (doubling["block"], (8,))})
-    doubling.run("def block(x):\n    return x.sort()")
-    assert "No cost rule for: sort" in there_and_back(panel, fuse=True)[1]
+    doubling.run("def block(x):\n    return x.cummax(-1)")
+    assert "No cost rule for: cummax" in there_and_back(panel, fuse=True)[1]
 
 
 def test_a_new_helper_is_compiled(doubling):

@@ -215,9 +215,12 @@ def test_the_energy_widget_takes_an_input_or_its_shape(model, x):
 
 
 def test_widgets_warn_of_an_unknown_operator_as_analyze_does():
-    found = tutorlib.analyze(torch.sort, torch.ones(1, 8))
-    for panel in widgets.energy(found.hardware, {"it": (torch.sort, (8,))}), widgets.amdahl(found):
-        assert "No cost rule for: sort" in move(panel)
+    found = tutorlib.analyze(torch.median, torch.ones(1, 8))
+    for panel in (
+        widgets.energy(found.hardware, {"it": (torch.median, (8,))}),
+        widgets.amdahl(found),
+    ):
+        assert "No cost rule for: median" in move(panel)
 
 
 def test_the_energy_widget_idles_as_it_is_told_and_gives_all_three_parts():

@@ -1,14 +1,33 @@
 """What would make a step fit. Each answer comes from analysing the changed step."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import torch
 
 from tutorlib.model_cost import memory
+from tutorlib.model_cost.training import Recipe
+from tutorlib.models import Hardware
 
-if TYPE_CHECKING:
-    from tutorlib.model_cost.step_analysis import StepAnalysis
+
+class Analysed(Protocol):
+    """What the search needs of a `StepAnalysis`."""
+
+    @property
+    def recipe(self) -> Recipe: ...
+    @property
+    def hardware(self) -> Hardware: ...
+    @property
+    def latency_s(self) -> float: ...
+    @property
+    def memory(self) -> dict[str, int]: ...
+    @property
+    def peak_bytes(self) -> int: ...
+    @property
+    def room(self) -> float: ...
+    @property
+    def fits(self) -> bool: ...
+    def changed(self, **changes: Any) -> "Analysed": ...
 
 
 @dataclass(frozen=True)
@@ -20,7 +39,7 @@ class Remedy:
 
     name: str
     changes: dict[str, Any]
-    step: "StepAnalysis | None"
+    step: Analysed | None
     slowdown: float = float("nan")
     why_not: str = ""
 
@@ -29,12 +48,12 @@ class Remedy:
         return self.step is not None and self.step.fits
 
 
-def _batch_of(step: "StepAnalysis") -> int:
+def _batch_of(step: Analysed) -> int:
     return step.recipe.batch or step.recipe.given_batch
 
 
 class _Trials:
-    def __init__(self, whole: "StepAnalysis") -> None:
+    def __init__(self, whole: Analysed) -> None:
         self.whole, self.nothing = whole, Remedy("", {}, whole, 1.0)
 
     def adding(self, start: Remedy, name: str, **more: Any) -> Remedy:
@@ -79,12 +98,12 @@ class _Trials:
         return [low]
 
 
-def _is_hopeless(step: "StepAnalysis") -> bool:
+def _is_hopeless(step: Analysed) -> bool:
     """Neither checkpoints nor the batch touch these."""
     return step.memory[memory.WEIGHTS] + step.memory[memory.STATE] > step.room
 
 
-def find_remedies(whole: "StepAnalysis") -> list[Remedy]:
+def find_remedies(whole: Analysed) -> list[Remedy]:
     """Each change alone. Until one is enough, they are then put together, with the batch last."""
     trials = _Trials(whole)
     precisions, checkpoints = trials.in_16_bits(), trials.with_checkpoints(trials.nothing)

@@ -56,7 +56,7 @@ def memory_over_time(step: StepAnalysis) -> View:
         "time [s]",
         "memory [B]",
         marks=starts,
-        limit={f"room on the {step.hardware.name}": step.room} if near else {},
+        limit={"the card's room": step.room} if near else {},
     )
 
 
