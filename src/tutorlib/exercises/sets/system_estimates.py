@@ -61,6 +61,7 @@ def largest_batch(at_4: float, each: float, batch: int) -> Worked:
         [
             (8 * room / at_8, "all of it taken to grow", "The weights and their state do not."),
             (room / each, "the fixed part left out", "The weights and their state need room too."),
+            (batch - 8, "only the extra sequences", "The first 8 are in the batch too."),
         ],
     )
 
