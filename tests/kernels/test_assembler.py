@@ -103,7 +103,12 @@ def one_backward_kernel(q, k, v, causal):
 def test_nor_does_a_fast_path(kernel, d):
     call = partial(kernel, *inputs("meta", 4095, d=d, heads=32), causal=True)
     for launch in planned_launches(call, models.gpu("H100"), fast=True):
-        assert_sound(launch)
+        instructions = assert_sound(launch)
+        # A barrier that is made and never used lies apart from the others, where a tile is.
+        made = [re.search(r"\+(0x\w+)\]", line) for line in instructions if "SYNCS.EXCH" in line]
+        places = [int(place[1], 16) for place in made if place]
+        assert bool(places) >= launch.kernel.is_gluon()
+        assert max(places, default=0) - min(places, default=0) < 1024
 
 
 @pytest.mark.parametrize("bits", [4, 8])
