@@ -14,7 +14,7 @@ from support.architectures import built
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from tutorlib import analyze, analyze_step, models, views
+from tutorlib import CannotAnalyze, analyze, analyze_step, models, views
 from tutorlib.model_cost.fitting import hardware
 from tutorlib.model_cost.step_analysis import MARGIN
 
@@ -198,6 +198,25 @@ def test_remedies_are_put_together_if_none_is_enough_and_may_all_fail():
     assert [r.name for r in step.on(with_room(least)).remedies if r.fits][0].startswith("bf16 w")
     assert "No change of precision" in views.remedies(step.on(with_room(1000))).text
     assert step.on(with_room(1000)).on("T4").fits and not model.is_gradient_checkpointing
+
+
+def test_layers_that_work_in_place_can_be_checkpointed():
+    pairs = ((nn.Linear(WIDTH, WIDTH, device="meta"), nn.ReLU(inplace=True)) for _ in range(16))
+    step = step_of(nn.Sequential(*(layer for pair in pairs for layer in pair)), rows(65_536))
+    assert step.changed(checkpointing=True).peak_bytes < 0.7 * step.peak_bytes
+
+
+def test_an_empty_batch_costs_no_matmul():
+    assert step_of(nn.Sequential(layers(), nn.RMSNorm(WIDTH)), rows(0)).matmul_flops == 0
+
+
+def test_a_sparse_gradient_and_a_loss_that_reads_its_lengths_get_our_own_error():
+    def ctc(y):
+        return F.ctc_loss(y[:, None], torch.ones(1, 2, dtype=torch.long), [4], [2])
+
+    for sparse, loss in ((True, torch.sum), (False, ctc)):
+        with pytest.raises(CannotAnalyze, match="Analyse the other parts"):
+            step_of(nn.Embedding(9, 4, sparse=sparse), torch.arange(4), loss=loss)
 
 
 def test_a_remedy_that_cannot_be_tried_says_why():

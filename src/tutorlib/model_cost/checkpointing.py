@@ -3,8 +3,8 @@
 import math
 from functools import partial
 
-from torch import nn
-from torch.utils.checkpoint import checkpoint, checkpoint_sequential
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from tutorlib.model_cost.errors import CannotAnalyze
 
@@ -14,6 +14,22 @@ def _stacks(module: nn.Module) -> list[nn.Module]:
     if isinstance(module, nn.ModuleList | nn.Sequential) and len(module) > 1:
         return [module]
     return [stack for child in module.children() for stack in _stacks(child)]
+
+
+def _runs(layers: nn.Sequential) -> list[nn.Sequential]:
+    """About as many as each has layers. None starts in place, since its input is needed again."""
+    runs = [nn.Sequential()]
+    for layer in layers:
+        if len(runs[-1]) > math.isqrt(len(layers)) and not getattr(layer, "inplace", False):
+            runs.append(nn.Sequential())
+        runs[-1].append(layer)
+    return runs
+
+
+def _through(runs: list[nn.Sequential], x: Tensor) -> Tensor:
+    for run in runs:
+        x = checkpoint(run.forward, x, use_reentrant=False)
+    return x
 
 
 def add_checkpoints(model: nn.Module) -> None:
@@ -32,5 +48,4 @@ def add_checkpoints(model: nn.Module) -> None:
         for block in blocks:
             block.forward = partial(checkpoint, block.forward, use_reentrant=False)
         if not blocks and isinstance(stack, nn.Sequential):  # a single layer has nothing to drop
-            runs = math.isqrt(len(stack)) + 1
-            stack.forward = partial(checkpoint_sequential, stack, runs, use_reentrant=False)  # type: ignore[method-assign]
+            stack.forward = partial(_through, _runs(stack))  # type: ignore[method-assign]

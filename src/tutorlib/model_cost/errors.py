@@ -13,4 +13,5 @@ class NeedsValues(CannotAnalyze):
 
 def is_about_meta(error: Exception) -> bool:
     """Whether PyTorch blames the meta device, and does not merely print a tensor that is there."""
-    return bool(re.search(r"(?<!device=')meta(?!data)|fake impl", str(error), re.IGNORECASE))
+    signs = r"(?<!device=')(\b|_)meta\b|fake impl|not allocated yet|cannot access storage"
+    return bool(re.search(signs, str(error), re.IGNORECASE))

@@ -76,6 +76,8 @@ class _Whole(torch.autograd.Function):
         saved, wanted = ctx.saved_tensors, ctx.needs_input_grad[2:]
         found = [torch.empty_like(x) if w else None for x, w in zip(saved, wanted, strict=False)]
         main = [step for step in ctx.steps if step.role == "matmul"] or ctx.steps[-1:]
+        if not main:  # its tensors are empty
+            return None, None, *found
         attends = ctx.name == _ATTENTION  # five matmuls for two, and dQ is summed in fp32
         step = replace(
             main[0],
