@@ -112,8 +112,9 @@ def priced(program: Program, machine: Hardware, *, is_fused: bool) -> dict[str, 
 
 
 @contextmanager
-def on_its_gpu(module: torch.nn.Module, inputs: Any, named: dict[str, Any]) -> Iterator[None]:
+def on_its_gpu(model: Any, inputs: Any, named: dict[str, Any]) -> Iterator[None]:
     """For a real run, which must leave the buffers and the random state as they were."""
+    module = model if isinstance(model, torch.nn.Module) else torch.nn.Identity()
     given = [x for x in (*tensors((inputs, named)), *module.parameters()) if x.ndim]
     if not given or not all(x.is_cuda for x in given):
         raise ValueError(
@@ -149,7 +150,5 @@ def analyze(
     found = Analysis(**priced(capture(model, inputs, named), machine, is_fused=False))
     if not measure:
         return found
-    with on_its_gpu(
-        model if isinstance(model, torch.nn.Module) else torch.nn.Identity(), inputs, named
-    ):
+    with on_its_gpu(model, inputs, named):
         return replace(found, measured=steady(partial(model, *inputs, **named)))

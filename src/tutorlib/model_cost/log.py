@@ -34,6 +34,10 @@ def _is_made_of_others(op: Any) -> bool:
     return has(_COMPOSITE) and not has(torch._C.DispatchKey.CUDA)
 
 
+def _written(op: Any, given: dict[str, Any], result: Any) -> list[Tensor]:
+    return [x for x in tensors(result) or changed_by(op, given) if x.is_meta]
+
+
 class Log(TorchDispatchMode):
     """`phase` is that of the steps to come. `on_step` is told of each, and what it writes."""
 
@@ -120,8 +124,8 @@ class Log(TorchDispatchMode):
             args = args[0], stand_ins.values_of(args[1], "index")
         if "lengths" in given:
             args = [*self.with_lengths_on_the_host(given).values()][: len(args)]
-        result = self._on_meta(op, args, kwargs)
-        call = Call(op, given, [x for x in tensors(result) or changed_by(op, given) if x.is_meta])
+        result = self._on_meta(op, args, kwargs, given)
+        call = Call(op, given, _written(op, given, result))
         for x in tensors(result):
             if x.is_cpu:
                 stand_ins.on_the_host(x)
@@ -129,7 +133,7 @@ class Log(TorchDispatchMode):
                 self.lifetimes.add(x.untyped_storage(), self.modules.current)
         return call, result
 
-    def _on_meta(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _on_meta(self, op: Any, args: Any, kwargs: dict[str, Any], given: dict[str, Any]) -> Any:
         stand_ins = self.stand_ins
         try:
             result = run_on_meta(op, args, kwargs)
@@ -147,6 +151,5 @@ class Log(TorchDispatchMode):
             args, kwargs = stand_ins.values_of((args, kwargs), name)
             return tree_map_only(Tensor, stand_ins.adopt, op(*args, **kwargs))
         if not op.is_view and torch.Tag.inplace_view not in op.tags:
-            changed = changed_by(op, arguments_by_name(op, args, kwargs))
-            stand_ins.follow(op, args, kwargs, [x for x in tensors(result) or changed if x.is_meta])
+            stand_ins.follow(op, args, kwargs, _written(op, given, result))
         return result

@@ -41,9 +41,14 @@ class StepAnalysis(Analysis):
         return sum(self.memory.values())
 
     @property
+    def eager_ops(self) -> list[Op]:
+        """The operators in the order for which the memory was counted."""
+        return (self.unfused() if self.is_fused else self).ops
+
+    @property
     def peak_op(self) -> Op:
         """The operator that is running at the peak."""
-        return (self.unfused() if self.is_fused else self).ops[self.held.peak]
+        return self.eager_ops[self.held.peak]
 
     @property
     def room(self) -> float:

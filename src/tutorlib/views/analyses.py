@@ -145,20 +145,18 @@ def fusion(analysis: Analysis, *, top: int = _MOST_ROWS) -> View:
     return stacked(*shown)
 
 
+def beside(what: str, real: float, predicted: float, unit: str, gpu: str) -> View:
+    reading = Reading(real, f"measured here on {gpu}", unit=unit)
+    return note("info", f"{what}: {reading!r}.", f"Predicted: {predicted / real:.2f} times that.")
+
+
 def beside_the_measurement(analysis: Analysis) -> list[View]:
     if (found := analysis.measured) is None:
         return []
-
-    def beside(what: str, real: float, predicted: float, unit: str) -> View:
-        reading = Reading(real, f"measured here on {found.gpu}", unit=unit)
-        return note(
-            "info", f"{what}: {reading!r}.", f"Predicted: {predicted / real:.2f} times that."
-        )
-
-    latency = beside("Latency", found.seconds, analysis.latency_s, "s")
+    latency = beside("Latency", found.seconds, analysis.latency_s, "s", found.gpu)
     if found.joules is None:
         return [latency, note("skipped", f"Energy is unavailable, because {found.why_not}.")]
-    return [latency, beside("Energy", found.joules, analysis.energy_j, "J")]
+    return [latency, beside("Energy", found.joules, analysis.energy_j, "J", found.gpu)]
 
 
 def unknown_operators(analysis: Analysis) -> list[View]:

@@ -3,7 +3,6 @@
 from itertools import accumulate
 from typing import Any
 
-from tutorlib.measure.reading import Reading
 from tutorlib.model_cost.step_analysis import MARGIN, StepAnalysis
 from tutorlib.model_cost.training import MeasuredStep
 from tutorlib.models.units import pretty
@@ -43,7 +42,7 @@ def memory(step: StepAnalysis, *, depth: int = 0, top: int = _MOST_ROWS) -> View
 
 def memory_over_time(step: StepAnalysis) -> View:
     """Memory through the step, by kind, against its predicted time."""
-    ops, starts = step.unfused().ops, dict[str, float]()
+    ops, starts = step.eager_ops, dict[str, float]()
     times = [*accumulate((op.latency_s for op in ops), initial=0.0)]
     for op, start in zip(ops, times, strict=False):
         starts.setdefault(op.phase, start)
@@ -88,9 +87,7 @@ def remedies(step: StepAnalysis) -> View:
 def _measured_peak(step: StepAnalysis) -> list[View]:
     if not isinstance(found := step.measured, MeasuredStep):
         return []
-    reading = Reading(found.peak_bytes, f"measured here on {found.gpu}", unit="B")
-    ratio = step.peak_bytes / found.peak_bytes
-    return [note("info", f"Peak: {reading!r}.", f"Predicted: {ratio:.2f} times that.")]
+    return [analyses.beside("Peak", found.peak_bytes, step.peak_bytes, "B", found.gpu)]
 
 
 def overview(step: StepAnalysis, *, chart: bool = True) -> View:
