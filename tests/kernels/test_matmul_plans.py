@@ -13,6 +13,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from tutorlib import kernels, models
 from tutorlib.kernels import matmul_plans, tiled_matmul
+from tutorlib.kernels.matmul_operands import aligned, copy_kernel
 from tutorlib.kernels.matmul_plans import choose_bands, choose_plan
 from tutorlib.kernels.tiled_matmul import launch_plan
 from tutorlib.runtime.resources import planned_launches
@@ -79,6 +80,23 @@ def test_every_tile(device, flips, parts):
         assert_close(c, a.double() @ b.double())
 
 
+@each_way_round
+@pytest.mark.parametrize("n", [520, 517], ids=["by descriptor", "by pointers"])
+def test_programs_that_take_several_tiles(device, flips, n):
+    for tile in tiles_for(target_for(torch.empty(0, device=device)))[:2]:
+        a, b = operands(2 * tile.block_m + 8, n, 2 * tile.block_k + 8, flips, device=device)
+        c = a.new_empty(len(a), n)
+        with running_on(a):
+            launch_plan(aligned(a, 1), aligned(b, 1), c, replace(tile, programs=4))
+        assert_close(c, a.double() @ b.double())
+
+
+def test_only_large_tiles_that_outnumber_the_sms_are_persistent():
+    shapes = (8192, 2304, 768), (4224, 1024, 4096), (1, 128_256, 4096)
+    assert [choose_plan(*shape, 2, H100).programs for shape in shapes] == [H100.sms, None, None]
+    assert not choose_plan(*shapes[0], 2, Target.of(models.gpu("A100 80GB"))).programs
+
+
 def test_parts_that_would_overflow_fp16_may_cancel(device):
     a, b = (x.fill_(64) for x in operands(8, 8, 16_384, device=device))
     b[8192:] = -64
@@ -139,14 +157,39 @@ def test_both_bands_are_right(device, monkeypatch, flips):
     check(a, b)
 
 
+@given(st.integers(1, 20_000), st.integers(1, 20_000), st.integers(1, 10**5))
+@settings(derandomize=True, database=None, deadline=None)
+def test_a_band_follows_only_one_that_leads_and_has_no_parts(m, n, k):
+    plans = [band.plan for band in choose_bands(m, n, k, 2, replace(H100, gluon=True))]
+    if any(plan.overlap for plan in plans):
+        assert [plan.overlap for plan in plans] == ["leads", "follows"] and plans[0].parts == 1
+    assert not any(band.plan.overlap for band in choose_bands(m, n, k, 2, H100))
+
+
+@pytest.mark.gpu
+@pytest.mark.allocator
+@pytest.mark.parametrize("m, k", [(4240, 1024), (4240, 16_384), (4500, 4096)])
+def test_what_comes_after_overlapping_bands_sees_both(on_hopper, m, k):
+    """The small band ends long before the large one, which is read next."""
+    (a, b), graph = operands(m, 1024, k, device="cuda"), torch.cuda.CUDAGraph()
+    bands = choose_bands(m, 1024, k, 2, target_for(a))
+    assert target_for(a).sms != H100.sms or bands[-1].plan.overlap == "follows"
+    check(a, b)
+    with torch.cuda.graph(graph):
+        replayed = kernels.matmul(a.neg_(), b).clone()
+    for _ in range(5):
+        graph.replay()
+        assert torch.equal(replayed, kernels.matmul(a, b).clone())
+        assert_close(replayed[::61], a[::61].double() @ b.double())
+
+
 @each_way_round
-@pytest.mark.parametrize("side, copies", [(1000, 0), (1001, 2)])
+@pytest.mark.parametrize("side, copies", [(1000, 0), (1001, 2), (5000, 2), (5008, 0)])
 def test_hopper_reads_by_descriptors_and_copies_only_what_is_not_aligned(flips, side, copies):
     call = partial(kernels.matmul, *operands(side, side, side, flips, device="meta"))
-    *before, last = planned_launches(call, models.gpu("H100"))
-    assert len(before) == copies and all(
-        isinstance(last.arguments[name], TensorDescriptor) for name in "ab"
-    )
+    launches = planned_launches(call, models.gpu("H100"))
+    assert sum(launch.kernel is copy_kernel for launch in launches) == copies
+    assert all(isinstance(launches[copies].arguments[name], TensorDescriptor) for name in "ab")
 
 
 @pytest.mark.slow
@@ -158,4 +201,14 @@ def test_every_tile_fits(gpu, flips, parts):
     for tile in tiles_for(Target.of(card)):
         call = partial(launch_plan, a, b, a.new_empty(1024, 1024), replace(tile, parts=parts))
         for used in compiled_for(gpu, call):
+            assert used.shared <= card.shared_per_block and not used.spilled, tile
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("n", [2304, 2303], ids=["by descriptor", "by pointers"])
+def test_persistent_tiles_fit(n):
+    card, (a, b) = models.gpu("H100"), operands(8192, n, 768, device="meta")
+    for tile in tiles_for(H100)[:2]:
+        call = partial(launch_plan, a, b, a.new_empty(8192, n), replace(tile, programs=H100.sms))
+        for used in compiled_for("H100", call):
             assert used.shared <= card.shared_per_block and not used.spilled, tile

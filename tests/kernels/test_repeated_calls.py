@@ -57,7 +57,7 @@ def test_inputs_that_share_memory():
             check(case, tensors)
 
 
-@pytest.mark.parametrize("name", ["softmax", "attention", "wide attention"])
+@pytest.mark.parametrize("name", ["softmax", "attention", "wide attention", "grouped attention"])
 def test_training_repeats_both_passes(repeats, name):
     case = CASES[name]
     for _ in range(4):

@@ -43,6 +43,9 @@ CASES = {
     ),
     "attention": Case(kernels.attention, attention_reference, (SMALL,) * 3, CAUSAL),
     "wide attention": Case(kernels.attention, attention_reference, (WIDE,) * 3, CAUSAL),
+    "grouped attention": Case(
+        kernels.attention, attention_reference, ((1, 8, 70, 64), SMALL, SMALL), CAUSAL
+    ),
     "decode": Case(kernels.decode_attention, attention_reference, ((1, 8, 1, 64), CACHE, CACHE)),
     "linear": Case(kernels.linear_attention, linear_reference, (CACHE,) * 3, CAUSAL),
 }

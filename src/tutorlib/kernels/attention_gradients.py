@@ -13,6 +13,7 @@ import triton
 import triton.language as tl
 
 from tutorlib.kernels import hopper
+from tutorlib.kernels.partial_sums import add_parts
 from tutorlib.kernels.tiled_attention import keys_seen, place, scale_or_default, valid_keys
 from tutorlib.kernels.tiles import Tiled, dot, load_tile, row_width, store_tile, streamable, tiled
 from tutorlib.models.tiling import Tile
@@ -272,6 +273,6 @@ def launch_backward(
             hopper.GRADIENTS(inputs, (dq, dk, dv), causal, scale, hopper.GradientPlan())
         else:
             _in_two_kernels(inputs, (dq, dk, dv), lengths, causal, scale)
-    if parts > 1:
-        dk, dv = (x.unflatten(1, (kv_heads, parts)).sum(2) for x in (dk, dv))
+        if parts > 1:
+            dk, dv = (add_parts(x, k.new_empty(k.shape), batch * kv_heads) for x in (dk, dv))
     return dq, dk, dv

@@ -8,6 +8,8 @@ from tutorlib.kernels.tiles import Tiled, by_pointers, describable, load_tile, s
 from tutorlib.models.units import ceil_div, power_of_two_at_least, round_up
 from tutorlib.runtime.routing import target_for
 
+_USES_THAT_PAY_FOR_A_COPY = 3000  # on an H100
+
 
 @triton.jit
 def copy_kernel(
@@ -32,10 +34,16 @@ def _is_flipped(x: torch.Tensor) -> bool:
     return x.stride(0) == 1 and (x.stride(1) != 1 or x.shape[1] == 1)
 
 
-def aligned(x: torch.Tensor) -> torch.Tensor:
-    """`x`, or a copy that the TMA can read. Each row is read often, and narrow loads are slow."""
+def aligned(x: torch.Tensor, uses: int) -> torch.Tensor:
+    """`x`, or a copy that the TMA reads well. Each element takes part in `uses` products.
+
+    It cannot read rows that are out of line by 16 bytes, and is slow if they start within a sector.
+    """
     lying = x.T if _is_flipped(x) else x
-    if not target_for(x).tma or x.element_size() != 2 or describable(lying):
+    if not target_for(x).tma or x.element_size() != 2:
+        return x
+    in_sectors = lying.stride(0) * x.element_size() % 32 == 0
+    if describable(lying) and (in_sectors or uses < _USES_THAT_PAY_FOR_A_COPY):
         return x
     copy = with_aligned_rows(lying)
     return copy.T if _is_flipped(x) else copy

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from tutorlib.models.units import KIB, ceil_div
 from tutorlib.runtime.routing import Target
@@ -13,12 +14,19 @@ _STORE = 4  # loaded bytes that cost as much as a stored one, which no arithmeti
 
 @dataclass(frozen=True, kw_only=True)
 class MatmulPlan:
+    """With `programs`, there are only that many, and each takes one tile after another.
+
+    `overlap` is for two launches, where one "follows" before the one that "leads" has ended.
+    """
+
     block_m: int
     block_n: int
     block_k: int
     stages: int
     warps: int = 4
     parts: int = 1
+    programs: int | None = None
+    overlap: Literal["leads", "follows"] | None = None
 
     def tiles(self, m: int, n: int) -> int:
         return ceil_div(m, self.block_m) * ceil_div(n, self.block_n)
@@ -38,7 +46,7 @@ class Band:
 
 _WITHOUT_TENSOR_CORES = (MatmulPlan(block_m=64, block_n=64, block_k=16, stages=2),)
 _IN_LITTLE_SHARED_MEMORY = (
-    MatmulPlan(block_m=128, block_n=128, block_k=32, stages=4),
+    MatmulPlan(block_m=128, block_n=128, block_k=32, stages=4, warps=8),
     MatmulPlan(block_m=64, block_n=128, block_k=32, stages=4),
     MatmulPlan(block_m=64, block_n=64, block_k=64, stages=3),
     MatmulPlan(block_m=16, block_n=64, block_k=128, stages=3),
@@ -65,7 +73,11 @@ def _candidates(m: int, n: int, k: int, itemsize: int, target: Target) -> Iterat
     for plan in tiles:
         if plan.block_m < min(m, 64):  # Hopper's fastest instruction takes 64 rows
             continue
-        yield plan
+        # An SM holds one block of a large tile, so no other would work while that starts or ends.
+        alone = tiles is _IN_MUCH_SHARED_MEMORY and plan.block_m == 128
+        yield (
+            replace(plan, programs=target.sms) if alone and plan.tiles(m, n) > target.sms else plan
+        )
         if (room := target.sms // plan.tiles(m, n)) > 1:
             depth = replace(plan, parts=room).slabs_a_part(k) * plan.block_k
             yield replace(plan, parts=ceil_div(k, depth))  # so that no part is empty
@@ -87,6 +99,15 @@ def choose_plan(m: int, n: int, k: int, itemsize: int, target: Target) -> Matmul
     return min(plans, key=lambda plan: busiest_sm(plan, m, n, k, itemsize, target.sms))
 
 
+def _overlapped(first: Band, rest: Band) -> list[Band]:
+    if first.plan.parts > 1:  # the second might be given the memory of the first one's parts
+        return [first, rest]
+    return [
+        replace(first, plan=replace(first.plan, overlap="leads")),
+        replace(rest, plan=replace(rest.plan, overlap="follows")),
+    ]
+
+
 def choose_bands(m: int, n: int, k: int, itemsize: int, target: Target) -> list[Band]:
     """One plan for all the rows, or one for those that fill whole waves and one for the rest."""
 
@@ -102,5 +123,6 @@ def choose_bands(m: int, n: int, k: int, itemsize: int, target: Target) -> list[
         in_whole_waves = plan.tiles(m, n) // target.sms * target.sms
         rows = in_whole_waves // ceil_div(n, plan.block_n) * plan.block_m
         if 0 < rows < m:
-            choices.append([Band(0, rows, plan), band(rows, m)])
-    return min(choices, key=cost)
+            choices.append([band(0, rows), band(rows, m)])
+    bands = min(choices, key=cost)
+    return _overlapped(*bands) if len(bands) == 2 and target.gluon else bands

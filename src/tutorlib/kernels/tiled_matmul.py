@@ -1,8 +1,9 @@
-"""Matrix multiplication. A program takes one output tile, or one part of that tile's sum."""
+"""Matrix multiplication. A program takes one output tile, several, or a part of one tile's sum."""
 
 import torch
 import triton
 import triton.language as tl
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from tutorlib.kernels import checks
 from tutorlib.kernels.matmul_operands import aligned, load_slab, operand
@@ -12,6 +13,44 @@ from tutorlib.kernels.tiles import Tiled, store_tile, tiled
 from tutorlib.models.units import ceil_div
 from tutorlib.runtime.remembering import remembered
 from tutorlib.runtime.routing import running_on, target_for
+
+
+@triton.jit
+def corner_of(
+    tile: tl.tensor, m: tl.tensor, n: tl.tensor, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr
+) -> tl.tuple:
+    # Walk down GROUP rows of tiles before moving right. Programs that run together then cover a
+    # squarish patch of C, and find each other's strips of A and B in L2.
+    GROUP: tl.constexpr = 16
+    tiles_m, tiles_n = tl.cdiv(m, BLOCK_M), tl.cdiv(n, BLOCK_N)
+    first = tile // (GROUP * tiles_n) * GROUP
+    height = tl.minimum(tiles_m - first, GROUP)
+    within = tile % (GROUP * tiles_n)
+    row = (first + within % height) * BLOCK_M
+    col = within // height * BLOCK_N
+    return row, col
+
+
+@triton.jit
+def product(
+    a: "Tiled",
+    b: "Tiled",
+    row: tl.tensor,
+    col: tl.tensor,
+    start: tl.tensor,
+    stop: tl.tensor,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+    FLIP_A: tl.constexpr,
+    FLIP_B: tl.constexpr,
+) -> tl.tensor:
+    acc = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    for slab in range(start, stop):
+        a_tile = load_slab(a, (row, slab * BLOCK_K), BLOCK_M, BLOCK_K, FLIP_A)
+        b_tile = load_slab(b, (slab * BLOCK_K, col), BLOCK_K, BLOCK_N, FLIP_B)
+        acc = tl.dot(a_tile, b_tile, acc, input_precision="ieee")  # fp32 stays fp32, not TF32
+    return acc
 
 
 @triton.jit(do_not_specialize=["m", "n", "slabs", "slabs_a_part"])
@@ -28,28 +67,31 @@ def matmul_kernel(
     BLOCK_K: tl.constexpr,
     FLIP_A: tl.constexpr,
     FLIP_B: tl.constexpr,
-    GROUP: tl.constexpr,
+    PERSISTENT: tl.constexpr,
+    OVERLAP: tl.constexpr,
 ) -> None:
     """`c` is (parts, m, n). Each part is the sum over `slabs_a_part` of the slabs along K."""
-    # Walk down GROUP rows of tiles before moving right. Programs that run together then cover a
-    # squarish patch of C, and find each other's strips of A and B in L2.
-    tiles_m, tiles_n = tl.cdiv(m, BLOCK_M), tl.cdiv(n, BLOCK_N)
-    pid = tl.program_id(0)
-    first = pid // (GROUP * tiles_n) * GROUP
-    height = tl.minimum(tiles_m - first, GROUP)
-    within = pid % (GROUP * tiles_n)
-    row = (first + within % height) * BLOCK_M
-    col = within // height * BLOCK_N
-
-    acc = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    if OVERLAP == "leads":  # the next launch may take each SM as soon as this one leaves it
+        gdc_launch_dependents()
     part = tl.program_id(1)
     start, stop = part * slabs_a_part, tl.minimum((part + 1) * slabs_a_part, slabs)
     tl.assume(start < stop)  # to allow for an empty loop, the assembler may wait for every wgmma
-    for slab in range(start, stop):
-        a_tile = load_slab(a, (row, slab * BLOCK_K), BLOCK_M, BLOCK_K, FLIP_A)
-        b_tile = load_slab(b, (slab * BLOCK_K, col), BLOCK_K, BLOCK_N, FLIP_B)
-        acc = tl.dot(a_tile, b_tile, acc, input_precision="ieee")  # fp32 stays fp32, not TF32
-    store_tile(c, (part, row, col), acc)
+    if PERSISTENT:
+        # Flattening makes one loop of the two, so the next tile loads while this one is stored.
+        tiles = tl.cdiv(m, BLOCK_M) * tl.cdiv(n, BLOCK_N)
+        for tile in tl.range(tl.program_id(0), tiles, tl.num_programs(0), flatten=True):
+            row, col = corner_of(tile, m, n, BLOCK_M, BLOCK_N)
+            acc = product(a, b, row, col, start, stop, BLOCK_M, BLOCK_N, BLOCK_K, FLIP_A, FLIP_B)
+            # Beside the stages, shared memory has room for only half a tile on its way out.
+            left, right = acc.reshape(BLOCK_M, 2, BLOCK_N // 2).permute(0, 2, 1).split()
+            store_tile(c, (part, row, col), left)
+            store_tile(c, (part, row, col + BLOCK_N // 2), right)
+    else:
+        row, col = corner_of(tl.program_id(0), m, n, BLOCK_M, BLOCK_N)
+        acc = product(a, b, row, col, start, stop, BLOCK_M, BLOCK_N, BLOCK_K, FLIP_A, FLIP_B)
+        store_tile(c, (part, row, col), acc)
+    if OVERLAP == "follows":  # whatever waits for this launch must wait for the one before it too
+        gdc_wait()
 
 
 @remembered
@@ -66,7 +108,7 @@ def _launch(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
         return a.new_zeros(m, n)
     c = a.new_empty(m, n)
     with running_on(a):
-        a, b = aligned(a), aligned(b)
+        a, b = aligned(a, uses=n), aligned(b, uses=m)
         for band in choose_bands(m, n, k, a.element_size(), target_for(a)):
             rows = slice(band.start, band.stop)
             launch_plan(a[rows], b, c[rows], band.plan)
@@ -78,10 +120,10 @@ def launch_plan(a: torch.Tensor, b: torch.Tensor, c: torch.Tensor, plan: MatmulP
     parts = a.new_empty(plan.parts, m, n, dtype=torch.float32) if plan.parts > 1 else c[None]
     a_slabs, flip_a = operand(a, plan.block_m, plan.block_k)
     b_slabs, flip_b = operand(b, plan.block_k, plan.block_n)
-    matmul_kernel[plan.tiles(m, n), plan.parts](
+    matmul_kernel[plan.programs or plan.tiles(m, n), plan.parts](
         a=a_slabs,
         b=b_slabs,
-        c=tiled(parts, plan.block_m, plan.block_n),
+        c=tiled(parts, plan.block_m, plan.block_n // 2 if plan.programs else plan.block_n),
         m=m,
         n=n,
         slabs=ceil_div(k, plan.block_k),
@@ -91,7 +133,9 @@ def launch_plan(a: torch.Tensor, b: torch.Tensor, c: torch.Tensor, plan: MatmulP
         BLOCK_K=plan.block_k,
         FLIP_A=flip_a,
         FLIP_B=flip_b,
-        GROUP=16,
+        PERSISTENT=bool(plan.programs),
+        OVERLAP=plan.overlap,
+        launch_pdl=plan.overlap == "follows",
         num_warps=plan.warps,
         num_stages=plan.stages,
     )
