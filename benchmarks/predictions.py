@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 import transformers as hub
-from training_steps import LLAMA_1B, steps
+from training_steps import BOUND_BY_PYTHON, LLAMA_1B, STEPS, Training
 
 import tutorlib
 from tutorlib.model_cost.training import MeasuredStep
@@ -70,32 +70,36 @@ def forward_passes() -> bool:
     return max(map(statistics.median, errors.values())) <= 0.2
 
 
+def training_errors(step: Training) -> list[float]:
+    """Of the peak, the time and the energy."""
+    with torch.device("cuda"):
+        model, given = step.built()
+    found = tutorlib.analyze_step(model, **given, gpu="cuda", measure=True)
+    assert isinstance(real := found.measured, MeasuredStep) and real.joules
+    assert not found.unknown_ops
+    pairs = (
+        (real.peak_bytes / 2**30, found.peak_bytes / 2**30),
+        (1e3 * real.seconds, 1e3 * found.latency_s),
+        (real.joules, found.energy_j),
+    )
+    columns = (f"{measured:10.3g}{predicted / measured - 1:+7.1%}" for measured, predicted in pairs)
+    print(f"{step!s:56}", *columns, sep="", flush=True)
+    return [abs(predicted / measured - 1) for measured, predicted in pairs]
+
+
 def training() -> bool:
     """Whether every peak is within 5%, and the time within 25%, and 10% at the median."""
-    errors: dict[str, list[float]] = {"peak, GiB": [], "time, ms": [], "energy, J": []}
-    print("\n" + " " * 62 + "".join(f"{what:>17}" for what in errors))
-    print(" " * 62 + f"{'measured':>10}{'error':>7}" * 3)
-    for step in steps():
-        with torch.device("cuda"):
-            model, given = step.built()
-        found = tutorlib.analyze_step(model, **given, gpu="cuda", measure=True)
-        assert isinstance(real := found.measured, MeasuredStep) and real.joules
-        assert not found.unknown_ops
-        pairs = (
-            (real.peak_bytes / 2**30, found.peak_bytes / 2**30),
-            (1e3 * real.seconds, 1e3 * found.latency_s),
-            (real.joules, found.energy_j),
-        )
-        line = f"{step!s:62}"
-        for sizes, (measured, predicted) in zip(errors.values(), pairs, strict=True):
-            sizes.append(abs(predicted / measured - 1))
-            line += f"{measured:10.3g}{predicted / measured - 1:+7.1%}"
-        print(line, flush=True)
+    names = "peak, GiB", "time, ms", "energy, J"
+    print("\n" + " " * 56 + "".join(f"{name:>17}" for name in names))
+    print(" " * 56 + f"{'measured':>10}{'error':>7}" * 3)
+    errors = peaks, times, _ = [*zip(*map(training_errors, STEPS), strict=True)]
     print()
-    for what, sizes in errors.items():
-        print(f"{what}: median error {statistics.median(sizes):.1%}, worst {max(sizes):.1%}")
-    peaks, times, _ = errors.values()
-    return max(peaks) <= 0.05 and max(times) <= 0.25 and statistics.median(times) <= 0.1
+    for name, sizes in zip(names, errors, strict=True):
+        print(f"{name}: median error {statistics.median(sizes):.1%}, worst {max(sizes):.1%}")
+    print("\nWhere Python is the limit:")
+    small_peak, *_ = training_errors(BOUND_BY_PYTHON)
+    in_time = max(times) <= 0.25 and statistics.median(times) <= 0.1
+    return in_time and max(*peaks, small_peak) <= 0.05
 
 
 def main() -> int:

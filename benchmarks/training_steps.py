@@ -1,6 +1,6 @@
 """The steps of training that `predictions.py` measures. None played a part in any fit."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,6 +11,8 @@ import transformers as hub
 BF16 = torch.bfloat16
 LLAMA_1B: dict[str, Any] = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16}
 LLAMA_1B |= {"num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 128_256}
+LLAMA_8B_CUT: dict[str, Any] = LLAMA_1B | {"hidden_size": 4096, "intermediate_size": 14_336}
+LLAMA_8B_CUT["num_hidden_layers"] = 4
 OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "AdamW": torch.optim.AdamW,
     "fused AdamW": partial(torch.optim.AdamW, fused=True),
@@ -21,6 +23,9 @@ MODELS: dict[str, Callable[[], Any]] = {
     "BERT-base": lambda: hub.BertForMaskedLM(hub.BertConfig()),
     "ViT-base": lambda: hub.ViTForImageClassification(hub.ViTConfig()),
     "Llama 3.2 1B": lambda: hub.LlamaForCausalLM(hub.LlamaConfig(**LLAMA_1B, use_cache=False)),
+    "4 layers of Llama 8B": lambda: hub.LlamaForCausalLM(
+        hub.LlamaConfig(**LLAMA_8B_CUT, use_cache=False)
+    ),
     "ResNet-50": lambda: hub.ResNetForImageClassification(hub.ResNetConfig()),
     "ConvNeXt-tiny": lambda: hub.ConvNextForImageClassification(hub.ConvNextConfig()),
 }
@@ -59,18 +64,22 @@ class Training:
         return model.to(memory_format=layout), inputs | how
 
 
-def steps() -> Iterator[Training]:
-    yield Training("GPT-2", 8, 1024)
-    yield Training("GPT-2", 16, 1024, autocast=True)
-    yield Training("GPT-2", 16, 1024, "fused AdamW", autocast=True, checkpointing=True)
-    yield Training("BERT-base", 32, 128, "fused AdamW")
-    yield Training("BERT-base", 64, 512, autocast=True)
-    yield Training("ViT-base", 128, autocast=True)
-    yield Training("ViT-base", 32, checkpointing=True)
-    yield Training("Llama 3.2 1B", 1, 256)
-    yield Training("Llama 3.2 1B", 1, 256, "fused AdamW")
-    yield Training("Llama 3.2 1B", 4, 2048, autocast=True, checkpointing=True)
-    yield Training("ResNet-50", 128, optimizer="SGD")
-    yield Training("ResNet-50", 256, optimizer="SGD", autocast=True)
-    yield Training("ResNet-50", 256, optimizer="SGD", autocast=True, channels_last=True)
-    yield Training("ConvNeXt-tiny", 128, autocast=True)
+# Each keeps the GPU busy for longer than Python takes to launch it.
+STEPS = [
+    Training("GPT-2", 8, 1024),
+    Training("GPT-2", 16, 1024, autocast=True),
+    Training("GPT-2", 32, 1024, "fused AdamW", autocast=True, checkpointing=True),
+    Training("BERT-base", 64, 128, "fused AdamW"),
+    Training("BERT-base", 64, 512, autocast=True),
+    Training("ViT-base", 256, autocast=True),
+    Training("ViT-base", 32, checkpointing=True),
+    Training("4 layers of Llama 8B", 1, 128),
+    Training("4 layers of Llama 8B", 1, 256, "fused AdamW"),
+    Training("Llama 3.2 1B", 4, 2048, autocast=True, checkpointing=True),
+    Training("ResNet-50", 128, optimizer="SGD"),
+    Training("ResNet-50", 256, optimizer="SGD", autocast=True),
+    Training("ResNet-50", 256, optimizer="SGD", autocast=True, channels_last=True),
+    Training("ConvNeXt-tiny", 256, autocast=True),
+]
+# This one does not, and shows what the model leaves out. Its time is held to no target.
+BOUND_BY_PYTHON = Training("GPT-2", 1, 256, autocast=True)

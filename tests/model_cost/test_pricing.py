@@ -12,6 +12,7 @@ from tutorlib import analyze, models, views
 from tutorlib.measure import recording, recording_file
 from tutorlib.model_cost import calibration, fitting
 from tutorlib.model_cost.microbenchmarks import microbenchmarks
+from tutorlib.model_cost.pricing import price, total
 from tutorlib.models.accelerators import Efficiency
 from tutorlib.runtime.precision import patch_precision
 
@@ -200,7 +201,7 @@ def test_the_fit_recovers_the_constants_of_a_made_up_gpu(tmp_path, metered):
     )
     entries = []
     for bench in microbenchmarks():
-        cost = analyze(bench.fn, *bench.inputs("meta"), gpu=truth)
+        cost = total(price(bench.steps(), 0, truth))
         power = {"watts": cost.energy_j / cost.latency_s} if bench.metered and metered else {}
         entries.append(recording.Entry("steady", str(bench), "", {"time": cost.latency_s} | power))
     recording_file.save(

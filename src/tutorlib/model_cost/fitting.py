@@ -14,9 +14,8 @@ from tutorlib.measure import recording, recording_file, shelf
 from tutorlib.measure.device import current_gpu
 from tutorlib.measure.energy import power_limit
 from tutorlib.model_cost import calibration
-from tutorlib.model_cost.capture import capture
 from tutorlib.model_cost.microbenchmarks import microbenchmarks
-from tutorlib.model_cost.pricing import efforts, leader
+from tutorlib.model_cost.pricing import efforts, leader, share_in_use
 from tutorlib.model_cost.steps import MATMUL_KINDS, Step
 from tutorlib.models import GPU
 from tutorlib.models.accelerators import KPU_T256, PRECISIONS, TDP, Efficiency, Hardware, family_of
@@ -103,25 +102,36 @@ def _assumed(gpu: GPU) -> Hardware:
 
 def _samples(made: recording.Recording) -> list[Sample]:
     found = {entry.call: entry.values for entry in made.entries}
-    samples = []
     benches = {str(b): b for bf16 in (True, False) for b in microbenchmarks(in_bf16=bf16)}
     with patch_precision(**calibration.DEFAULTS):
-        for bench in (bench for name, bench in benches.items() if name in found):
-            samples.append((capture(bench.fn, bench.inputs("meta"), {}).steps, found[str(bench)]))
-    return samples
+        return [(bench.steps(), found[name]) for name, bench in benches.items() if name in found]
+
+
+def _by_variant(samples: list[Sample]) -> dict[str, list[Sample]]:
+    """A kind whose every sample has a variant gets those of its plainest variants."""
+    found = defaultdict(list)
+    for kernel, values in samples:
+        lead = leader(kernel)
+        found[f"{lead.kind}, {lead.variant}".rstrip(", ")].append((kernel, values))
+    for kind in {key.split(", ")[0] for key in found} - set(found):
+        details = {key: key.count(",") for key in found if key.startswith(f"{kind}, ")}
+        plainest = (key for key, count in details.items() if count == min(details.values()))
+        found[kind] = [sample for key in plainest for sample in found[key]]
+    return found
 
 
 def _efficiency(samples: list[Sample], ideal: Hardware) -> Efficiency:
     """The point of a grid that is nearest to these times, by least squares of their logarithms."""
-    flops = np.array([sum(s.flops / ideal.rate(s.precision) for s in k) for k, _ in samples])
-    memory = np.array([sum(s.bytes for s in kernel) / ideal.bandwidth for kernel, _ in samples])
-    taken = np.array([values["time"] for _, values in samples])
-    computes = samples[0][0][0].kind in MATMUL_KINDS
-    peaks = np.geomspace(0.02, 1, 60) if computes else np.ones(1)
+    peaks = np.geomspace(0.0004, 1, 119) if samples[0][0][0].kind in MATMUL_KINDS else np.ones(1)
     axes = np.geomspace(0.5e-6, 40e-6, 40), np.geomspace(0.05, 1, 60), peaks
-    launch, of_bandwidth, of_peak = (axis[..., None] for axis in np.ix_(*axes))
-    predicted = launch + np.maximum(flops / of_peak, memory / of_bandwidth)
-    misfit = np.square(np.log(predicted / taken)).sum(-1)
+    launch, of_bandwidth, of_peak = np.ix_(*axes)
+    misfit = np.zeros([len(axis) for axis in axes], np.float32)
+    for kernel, values in samples:
+        flops = sum(step.flops / ideal.rate(step.precision) for step in kernel)
+        memory = sum(step.bytes for step in kernel) / ideal.bandwidth
+        busy = np.maximum(flops / of_peak, memory / of_bandwidth) / share_in_use(kernel, ideal)
+        parts = (part / values["time"] for part in (launch * leader(kernel).launches, busy))
+        misfit += np.square(np.log(np.add(*parts, dtype=np.float32)))
     best = np.unravel_index(misfit.argmin(), misfit.shape)
     point = [float(axis[index]) for axis, index in zip(axes, best, strict=True)]
     return Efficiency(launch_s=point[0], of_bandwidth=point[1], of_peak=point[2])
@@ -145,12 +155,9 @@ def _energy(samples: list[Sample], timed: Hardware) -> list[float] | None:
 
 @cache
 def fitted(path: Path, gpu: GPU) -> Hardware:
-    made, by_kind = recording_file.load(path), defaultdict(list)
+    made = recording_file.load(path)
     samples, ideal = _samples(made), _with_assumed_energy(gpu)
-    for kernel, values in samples:
-        lead = leader(kernel)
-        for key in {lead.kind, f"{lead.kind}, {lead.variant}".rstrip(", ")}:
-            by_kind[key].append((kernel, values))
+    by_kind = _by_variant(samples)
     if "elementwise" not in by_kind:
         raise recording.RecordingError(f"{path} is no calibration. Run `tutorlib calibrate`.")
     efficiency = {key: _efficiency(own, ideal) for key, own in sorted(by_kind.items())}

@@ -1,9 +1,8 @@
 """Single operators at many sizes, from which a GPU's constants are fitted. None is a model."""
 
 import itertools
-import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,35 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tutorlib.models.units import ceil_div
+from tutorlib.model_cost.microbenchmark import TYPES, Microbenchmark, Shape
+from tutorlib.model_cost.training_microbenchmarks import of_training
 from tutorlib.runtime.precision import patch_precision
-
-Shape = tuple[int, ...]
-_COLD_BYTES = 2**27  # of inputs, taken in turn so that they come from DRAM and not from L2
-
-
-@dataclass(frozen=True)
-class Microbenchmark:
-    """`fn` on tensors of these shapes. If `metered`, it runs long enough to read its power."""
-
-    name: str
-    fn: Callable[..., Any]
-    shapes: list[Shape]
-    dtype: torch.dtype = torch.bfloat16
-    metered: bool = False
-
-    def __str__(self) -> str:
-        shapes = ", ".join(str(list(shape)) for shape in self.shapes)
-        return f"{self.name}({shapes}, {str(self.dtype).removeprefix('torch.')})"
-
-    def inputs(self, device: str) -> list[Tensor]:
-        return [torch.randn(shape, dtype=self.dtype, device=device) for shape in self.shapes]
-
-    def on_a_gpu(self) -> tuple[Callable[[], Any], int]:
-        """A call that runs the operator some number of times, and that number."""
-        size = sum(map(math.prod, self.shapes)) * self.dtype.itemsize
-        turns = [self.inputs("cuda") for _ in range(min(ceil_div(_COLD_BYTES, size), 64))]
-        return lambda: [self.fn(*inputs) for inputs in turns], len(turns)
 
 
 def _in_tf32(*inputs: Tensor) -> Tensor:
@@ -83,11 +56,17 @@ def _streaming() -> Iterator[Microbenchmark]:
             yield Microbenchmark(name, fn, shapes, metered=metered)
             if name in ("add", "scale columns", "layer_norm", "batch_norm", "softmax", "mean"):
                 yield Microbenchmark(name, fn, shapes, torch.float32)
+        yield Microbenchmark("narrow", Tensor.bfloat16, [x], torch.float32)
+        for dtype in TYPES:
+            yield Microbenchmark("layer_norm", _layer_norm, [(rows * 8, 128), (128,)], dtype)
+            yield Microbenchmark(
+                "softmax", partial(F.softmax, dim=-1), [(rows // 32, 40_000)], dtype
+            )
 
 
 def _matmuls() -> Iterator[Microbenchmark]:
     layers = (256, 256), (1024, 1024), (1024, 4096), (4096, 1024), (4096, 4096)
-    for rows, (k, n), dtype in itertools.product((8, 256, 2048, 8192), layers, _TYPES):
+    for rows, (k, n), dtype in itertools.product((8, 256, 2048, 8192), layers, TYPES):
         metered = k == n == 4096 and rows in (8, 2048)
         shapes: list[Shape] = [(rows, k), (n, k), (n,)]
         yield Microbenchmark("linear", F.linear, shapes, dtype, metered)
@@ -95,29 +74,28 @@ def _matmuls() -> Iterator[Microbenchmark]:
             yield Microbenchmark("tf32 linear", _in_tf32, shapes, dtype, metered and rows == 2048)
         if dtype == torch.bfloat16 and k <= n:
             yield Microbenchmark("linear", F.linear, [(rows, k), (2 * n + 1, k)])
+        if dtype == torch.bfloat16 and k == 1024:
+            yield Microbenchmark("linear", F.linear, [(rows, k), (2 * n + 2, k)])
 
 
 def _convolutions() -> Iterator[Microbenchmark]:
     layers = [(48, 96, 48, 1), (48, 48, 48, 3), (384, 96, 24, 1), (192, 192, 24, 3)]
     layers += (384, 768, 12, 1), (384, 384, 12, 3), (4, 48, 96, 5), (4, 24, 24, 3)
-    for batch, (before, after, side, k), dtype in itertools.product((1, 16, 128), layers, _TYPES):
+    for batch, (before, after, side, k), dtype in itertools.product((1, 16, 128), layers, TYPES):
         x, weight = (batch, before, side, side), (after, before, k, k)
         yield Microbenchmark("conv", partial(F.conv2d, padding=k // 2), [x, weight], dtype)
 
 
 def _attention() -> Iterator[Microbenchmark]:
     shapes = (1, 8, 64, 64), (2, 8, 384, 64), (32, 8, 256, 64), (8, 16, 768, 64), (4, 8, 4096, 128)
-    for shape, causal, dtype in itertools.product(shapes, (False, True), _TYPES):
+    for shape, causal, dtype in itertools.product(shapes, (False, True), TYPES):
         fn = partial(F.scaled_dot_product_attention, is_causal=causal)
         yield Microbenchmark("causal attention" if causal else "attention", fn, [shape] * 3, dtype)
 
 
-_TYPES = torch.bfloat16, torch.float32
-
-
 def microbenchmarks(*, in_bf16: bool = True) -> list[Microbenchmark]:
     """For a card whose tensor cores have no bf16, those of 16 bits are in fp16."""
-    benches = [*_streaming(), *_matmuls(), *_convolutions(), *_attention()]
+    benches = [*_streaming(), *_matmuls(), *_convolutions(), *_attention(), *of_training()]
     if in_bf16:
         return benches
     return [replace(b, dtype=torch.float16) if b.dtype == torch.bfloat16 else b for b in benches]

@@ -106,6 +106,12 @@ def efforts(kernel: list[Step], hardware: Hardware) -> list[tuple[float, float]]
     return found
 
 
+def share_in_use(kernel: list[Step], hardware: Hardware) -> float:
+    """Of the SMs. The others are idle, which costs time but no more work."""
+    blocks = leader(kernel).blocks
+    return min(blocks / hardware.units, 1.0) if blocks else 1.0
+
+
 def price(kernel: list[Step], number: int, hardware: Hardware) -> list[Op]:
     """A kernel takes its launch, and then its arithmetic or its bytes, whichever is longer."""
     lead, computes, memories, joules = leader(kernel), [], [], []
@@ -118,7 +124,7 @@ def price(kernel: list[Step], number: int, hardware: Hardware) -> list[Op]:
     at_the_peak = sum(step.flops / hardware.rate(step.precision) for step in kernel)
     compute_bound = at_the_peak > sum(step.bytes for step in kernel) / hardware.bandwidth
     needs = [max(pair) for pair in zip(computes, memories, strict=True)]
-    busy = max(sum(computes), sum(memories))
+    busy = max(sum(computes), sum(memories)) / share_in_use(kernel, hardware)
     launch_s = lead.launches * hardware.reached_by(lead.kind, lead.variant).launch_s
     overlap, drawn = busy / (sum(needs) or 1), sum(map(sum, joules))
     allowed = (hardware.most_watts - hardware.idle_watts) * (launch_s + busy)

@@ -11,6 +11,7 @@ from torch import Tensor
 from tutorlib.model_cost.calls import Call, Counted, is_channels_last, nbytes, whole
 from tutorlib.model_cost.steps import UNKNOWN, Step
 from tutorlib.models.accelerators import family_of
+from tutorlib.models.units import MIB
 from tutorlib.runtime.precision import precision_of
 
 Rule = Callable[[Call], Iterator[Counted]]
@@ -19,6 +20,8 @@ _RULES: dict[str, Rule] = {}
 _FREE = {"unsafe_view", "lift_fresh_copy", "resize", "assert_async", "assert_tensor_metadata"}
 _FREE |= {"unsafe_split", "unsafe_split_with_sizes"}
 _FREE |= {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+_LONGEST_KEPT_ROW = 12_288  # as fp32, a block's 48 KiB of shared memory
+_MOST_STAGED = 132 * MIB  # by a sum across rows: a MiB for each of an H100's SMs
 # FLOPs an element, where it is far from one. They count exp and its like as one each.
 _FLOPS = {"gelu": 8, "silu": 4, "sigmoid": 3, "softplus": 3, "mish": 5, "hardswish": 4, "elu": 3}
 
@@ -67,6 +70,14 @@ def _in_use(x: Tensor, other: Tensor, rows: int) -> tuple[Tensor, int]:
     return x, nbytes(x) * min(rows, len(x)) // len(x) if experts else nbytes(x)
 
 
+def _alignment(*matrices: Tensor) -> str:
+    """Unless every row is a multiple of 16 bytes, cuBLAS moves one number at a time, or a few."""
+    a, b, out = (max(x.stride()[-2:], default=0) for x in matrices)
+    if math.gcd(a, b, out) % 2:
+        return ", odd rows" if out % 2 else ", odd rows, only read"
+    return ", unaligned rows" if math.gcd(a, b, out) % 8 else ""
+
+
 @rule("mm addmm bmm baddbmm addbmm mv addmv dot vdot addmm_activation")
 @rule("grouped_mm scaled_mm scaled_mm_v2 scaled_grouped_mm int_mm")
 def _matmul(call: Call) -> Iterator[Counted]:
@@ -76,10 +87,8 @@ def _matmul(call: Call) -> Iterator[Counted]:
     flops = 2 * a.numel() * (b.shape[-1] if b.ndim > 1 else 1)
     precision = "fp8" if a.itemsize == 1 else precision_of(a, "matmul")  # int8 is as fast
     variant = family_of(precision)
-    if variant == "fp16" and any(
-        max(x.stride()[-2:], default=0) % 2 for x in (a, b, *call.results)
-    ):
-        variant += ", odd rows"  # which cuBLAS can load only a number at a time
+    if variant == "fp16":
+        variant += _alignment(a, b, call.results[0])
     step, reads, writes = call.plain(
         "matmul", "matmul", flops, precision=precision, variant=variant
     )
@@ -94,11 +103,16 @@ def convolution_step(call: Call, x: Tensor, weight: Tensor, out: Tensor) -> Step
     shape = "1 × 1" if math.prod(weight.shape[2:]) == 1 else "window"
     shape = "few channels" if weight.shape[1] < 8 else shape
     variant = f"{family_of(precision)}, {shape}"
-    if call.given["groups"] > 1 and weight.shape[1] == 1:
-        variant += ", depthwise"
-    if is_channels_last(x) or is_channels_last(weight):
-        variant += ", channels last"
-    return call.step("convolution", "matmul", flops, precision=precision, variant=variant)
+    depthwise = call.given["groups"] > 1 and weight.shape[1] == 1
+    channels_last = is_channels_last(x) or is_channels_last(weight)
+    variant += ", depthwise" * depthwise + ", channels last" * channels_last
+    # The tensor cores take channels last, so cuDNN makes such copies. A plain matmul needs none.
+    is_matmul = shape == "1 × 1" and x.shape[2:] == out.shape[2:] and call.name == "convolution"
+    copies = precision != "fp32" and not (depthwise or channels_last or is_matmul)
+    scratch = x.nbytes + weight.nbytes + out.nbytes if copies else 0
+    return call.step(
+        "convolution", "matmul", flops, precision=precision, variant=variant, scratch=scratch
+    )
 
 
 @rule("convolution")
@@ -141,7 +155,8 @@ def _attention(call: Call) -> Iterator[Counted]:
     if call.given["is_causal"]:
         visible -= min(queries, keys) * (2 * keys - min(queries, keys)) // 2  # above the diagonal
     scores = math.prod(q.shape[:-2]) * visible
-    step = call.step("attention", "matmul", precision=precision, variant=family_of(precision))
+    variant = family_of(precision) + ", dropout" * bool(call.given["dropout_p"])
+    step = call.step("attention", "matmul", precision=precision, variant=variant)
     first = replace(step, name="attention scores", flops=2 * scores * q.shape[-1])
     yield first, whole(q, k), []
     softmax = Step("attention softmax", "attention", "row", 5 * scores, joined=True)
@@ -156,17 +171,18 @@ def _attention(call: Call) -> Iterator[Counted]:
 def _pointwise(call: Call) -> Iterator[Counted]:
     flops = _FLOPS.get(call.name.removesuffix("_backward"), 1) * call.results[0].numel()
     out = call.results[0]
-    yield call.plain(_layout(call.inputs, out), _pointwise_role(call.inputs, out), flops)
+    kind, role = _layout(call.inputs, out), _pointwise_role(call.inputs, out)
+    yield call.plain(kind, role, flops, variant="dropout" if call.name == "dropout" else "")
+
+
+def _fastest_axis(x: Tensor) -> int:
+    return min((axis for axis in range(x.ndim) if x.shape[axis] > 1), key=x.stride, default=0)
 
 
 def _pointwise_role(inputs: list[Tensor], out: Tensor) -> str:
     """One that transposes needs other programs' results, and so cannot share their kernel."""
-
-    def fastest_axis(x: Tensor) -> int:
-        return min((axis for axis in range(x.ndim) if x.shape[axis] > 1), key=x.stride, default=0)
-
     whole_ones = (x for x in inputs if x.shape == out.shape and all(x.stride()))
-    transposes = any(fastest_axis(x) != fastest_axis(out) for x in whole_ones)
+    transposes = any(_fastest_axis(x) != _fastest_axis(out) for x in whole_ones)
     return "" if transposes else "pointwise"
 
 
@@ -188,6 +204,8 @@ def _copy(call: Call) -> Iterator[Counted]:
     kind = _layout([source, out], out)
     role = _pointwise_role([source], out) if source.numel() == out.numel() else ""
     name = "copy" if source.dtype == out.dtype else "cast"
+    if (source.itemsize, out.itemsize) == (4, 2) and _layout([source], out) == "elementwise":
+        kind = "elementwise"  # of the casts, only that from fp32 to 16 bits has wide loads
     yield call.step(kind, role, name=name), whole(source), whole(out)
 
 
@@ -238,11 +256,22 @@ def _row_norm(call: Call) -> Iterator[Counted]:
     reads = whole(x if x.is_contiguous() else out, call.inputs[1:])
     flops = (7 if call.name == "layer_norm" else 4) * x.numel()
     row = math.prod(call.given["normalized_shape"])
-    yield call.step("norm", "row", flops, row=row), reads, whole(out)
+    yield call.step("norm", "row", flops, row=row, variant=norm_variant(call)), reads, whole(out)
+
+
+def norm_variant(call: Call) -> str:
+    """A block takes a row, however short that is."""
+    return "short rows" if math.prod(call.given["normalized_shape"]) <= 256 else ""
 
 
 def channel_variant(x: Tensor) -> str:
     return family_of(precision_of(x)) + ", channels last" * is_channels_last(x)
+
+
+def channel_blocks(call: Call) -> int:
+    """In training, a batch norm gives each channel one block, unless the channels are last."""
+    x = call.given["input"]
+    return x.shape[1] if "batch" in call.name and x.ndim > 2 and not is_channels_last(x) else 0
 
 
 @rule("batch_norm batch_norm_legit batch_norm_legit_no_training group_norm")
@@ -251,7 +280,7 @@ def _channel_norm(call: Call) -> Iterator[Counted]:
     name, variant = call.name.split("_legit")[0], channel_variant(x)
     step = call.step("batch norm", "pointwise", 2 * x.numel(), name=name, variant=variant)
     if call.given.get("training", call.name == "group_norm"):
-        step = replace(step, role="", variant=f"{variant}, training")
+        step = replace(step, role="", variant=f"{variant}, training", blocks=channel_blocks(call))
         yield replace(step, name="statistics", flops=3 * x.numel()), whole(x), []
         step = replace(step, joined=True)
     yield step, whole(call.inputs), whole(out)
@@ -263,18 +292,36 @@ def _along_rows(call: Call) -> dict[str, Any]:
     return {"role": "row", "row": x.shape[-1]} if last else {}
 
 
+def softmax_variant(call: Call) -> str:
+    """A row that is too long to stay on the chip is read more than once."""
+    x = call.inputs[0]
+    return "long rows" if x.ndim and x.shape[call.given["dim"]] > _LONGEST_KEPT_ROW else ""
+
+
 @rule("softmax safe_softmax log_softmax")
 def _softmax(call: Call) -> Iterator[Counted]:
-    name = call.name.removeprefix("safe_")
-    yield call.plain("softmax", flops=5 * call.inputs[0].numel(), name=name, **_along_rows(call))
+    name, flops = call.name.removeprefix("safe_"), 5 * call.inputs[0].numel()
+    variant = softmax_variant(call)
+    yield call.plain("softmax", flops=flops, name=name, variant=variant, **_along_rows(call))
+
+
+def _keeps_fastest_axis(call: Call) -> bool:
+    x, dims = call.inputs[0], call.given.get("dim")
+    reduced = [dims] if isinstance(dims, int) else dims
+    return bool(reduced) and _fastest_axis(x) not in [dim % x.ndim for dim in reduced or ()]
 
 
 @rule("cumsum cumprod logsumexp linalg_vector_norm var_mean std_mean argmax argmin all any")
 @rule("searchsorted bucketize isin multinomial topk histc weight_norm_interface huber_loss")
 @rule("mse_loss smooth_l1_loss binary_cross_entropy binary_cross_entropy_with_logits")
 def _reduction(call: Call) -> Iterator[Counted]:
-    variant = "" if (along := _along_rows(call)) or call.results[0].numel() == 1 else "across rows"
-    yield call.plain("reduction", flops=call.inputs[0].numel(), variant=variant, **along)
+    x, outputs = call.inputs[0], call.results[0].numel()
+    how = _along_rows(call)
+    if outputs > 1 and _keeps_fastest_axis(call):
+        # A long column is shared among blocks, whose sums are staged: ATen/native/cuda/Reduce.cuh.
+        staged = min(8 * x.numel(), _MOST_STAGED) if x.numel() >= 1024 * outputs else 0
+        how = {"variant": "across rows", "scratch": staged}
+    yield call.plain("reduction", flops=x.numel(), **how)
 
 
 @rule("sort")
@@ -296,5 +343,7 @@ def _picked_loss(call: Call) -> Iterator[Counted]:
 @rule("adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool2d adaptive_max_pool3d")
 def _pool(call: Call) -> Iterator[Counted]:
     name = call.name.replace("_with_indices", "")
-    variant = "backward" if name.endswith("backward") else ""
+    variant = ""
+    if name.endswith("backward"):
+        variant = "backward" + ", channels last" * is_channels_last(call.results[0])
     yield call.plain("pooling", flops=call.inputs[0].numel(), name=name, variant=variant)

@@ -17,7 +17,7 @@ class Step:
     step needs rows of `row` elements whole. One that is `joined` is in its predecessor's kernel.
     One that never `fuses` is already a kernel of someone's own. `scratch` is the bytes that it
     allocates and frees again. `variant` sets apart the cases of a kind for which a GPU has a
-    different kernel.
+    different kernel. `blocks` is given for a kernel that may have too few to fill a GPU.
     """
 
     name: str
@@ -29,6 +29,7 @@ class Step:
     elements: int = 0
     row: int = 0
     launches: int = 1
+    blocks: int = 0
     joined: bool = False
     fuses: bool = True
     scratch: int = 0

@@ -7,14 +7,29 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tutorlib.model_cost.calls import Call, Counted, changed_by, tensors, whole
-from tutorlib.model_cost.rules import channel_variant, convolution_step, rule
+from tutorlib.model_cost.rules import (
+    channel_blocks,
+    channel_variant,
+    convolution_step,
+    norm_variant,
+    rule,
+    softmax_variant,
+)
 from tutorlib.model_cost.steps import Step
+from tutorlib.models.accelerators import PRECISIONS
 from tutorlib.models.units import ceil_div
 
 # What one launch of a `_foreach` or fused kernel takes, in ATen/native/cuda/MultiTensorApply.cuh.
-_ELEMENTS_A_LAUNCH = 320 * 65_536
+_ELEMENTS_A_BLOCK, _BLOCKS_A_LAUNCH = 65_536, 320
 _TENSORS_A_LAUNCH = 110, 64, 48, 36, 30  # by the number of lists
 _UPDATE_FLOPS = {"adam": 12, "adamw": 14, "sgd": 4, "adagrad": 6}  # for a weight
+
+
+def backward_variant(forward: str) -> str:
+    """The pass comes before any detail but the precision, and so is the last to be given up."""
+    parts = [part for part in forward.split(", ") if part]
+    parts.insert(sum(part in PRECISIONS for part in parts), "backward")
+    return ", ".join(parts)
 
 
 @rule("convolution_backward")
@@ -36,9 +51,12 @@ def _convolution(call: Call) -> Iterator[Counted]:
 def _norm(call: Call) -> Iterator[Counted]:
     """One pass adds up what the whole row or channel shares, and another finds the result."""
     incoming, x = call.inputs[:2]
-    kind, variant = ("norm", "") if "layer" in call.name else ("batch norm", channel_variant(x))
-    step = call.step(kind, flops=3 * x.numel(), variant=f"{variant}, backward".lstrip(", "))
-    yield step, whole(incoming, x), []
+    if "layer" in call.name:
+        step = call.step("norm", variant=backward_variant(norm_variant(call)))
+    else:
+        variant = backward_variant(channel_variant(x))
+        step = call.step("batch norm", variant=variant, blocks=channel_blocks(call))
+    yield replace(step, flops=3 * x.numel()), whole(incoming, x), []
     yield replace(step, flops=6 * x.numel(), joined=True), whole(call.inputs), whole(call.results)
 
 
@@ -49,7 +67,7 @@ def _softmax(call: Call) -> Iterator[Counted]:
     if name == "softmax_backward":  # a GPU first multiplies its two inputs, into a tensor apart
         step = replace(step, scratch=call.results[0].nbytes)
         yield replace(step, name="mul", kind="elementwise", flops=step.elements), reads, writes
-    yield replace(step, variant="backward"), reads, writes
+    yield replace(step, variant=backward_variant(softmax_variant(call))), reads, writes
 
 
 @rule("nll_loss_backward nll_loss2d_backward embedding_dense_backward")
@@ -70,8 +88,9 @@ def _on_lists(call: Call) -> Iterator[Counted]:
     changed = {id(x) for x in changed_by(call.op, call.given)}
     changed -= {id(x) for x in call.given.get("grads", [])}  # but for a scaler, they are only read
     fused, count = call.name in _UPDATE_FLOPS, len(lists[0])
+    blocks = sum(ceil_div(x.numel(), _ELEMENTS_A_BLOCK) for x in lists[0])
     launches = max(
-        ceil_div(sum(x.numel() for x in lists[0]), _ELEMENTS_A_LAUNCH),
+        ceil_div(blocks, _BLOCKS_A_LAUNCH),
         ceil_div(count, _TENSORS_A_LAUNCH[min(len(lists), 5) - 1]),
     )
     for place, own in enumerate(zip(*lists, strict=True)):
@@ -81,6 +100,7 @@ def _on_lists(call: Call) -> Iterator[Counted]:
             flops=_UPDATE_FLOPS.get(call.name, 1) * own[0].numel(),
             variant="fused optimizer" if fused else "foreach",
             launches=launches,
+            blocks=blocks,
             joined=place > 0,
         )
         written = [x for x in own if id(x) in changed] if changed else call.results[place]

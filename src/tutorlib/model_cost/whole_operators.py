@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 from tutorlib.model_cost import rules
 from tutorlib.model_cost.calls import Call, tensors, whole
 from tutorlib.model_cost.log import Log
+from tutorlib.model_cost.training_rules import backward_variant
 
 _ATTENTION = "scaled_dot_product_attention"
 # cuDNN's reserve for a recurrent layer, in hidden states for each token: about one for each gate.
@@ -22,10 +23,17 @@ def _results(log: Log, op: Any, given: dict[str, Any]) -> Any:
         if op.overloadpacket.__name__ == _ATTENTION:
             op(**given)
             q, v = given["query"], given["value"]
-            shapes = q if q.shape[3] == v.shape[3] else q.new_empty(*q.shape[:3], v.shape[3])
+            batch, heads, length, _ = q.shape
+            by_token = q.new_empty(batch, length, heads, v.shape[3]).transpose(1, 2)
+            shapes = q if q.itemsize == 2 and q.shape == by_token.shape else by_token
         else:
             shapes = op(**log.with_lengths_on_the_host(given))
-    results = tree_map_only(Tensor, torch.empty_like, shapes)
+        shapes = tree_map_only(Tensor, torch.empty_like, shapes)
+
+    def allocate(x: Tensor) -> Tensor:  # an operator that saw `x` would count it as an input
+        return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta")
+
+    results = tree_map_only(Tensor, allocate, shapes)
     log.stand_ins.forget_values(tensors(results))
     return results
 
@@ -39,6 +47,12 @@ def _kept(call: Call) -> list[Tensor]:
         return [x.new_empty(x.shape[:-1], dtype=torch.float32)]
     states = _RESERVED_STATES[call.name] * call.given["num_layers"]
     return [out, out.new_empty(states, *out.shape)]
+
+
+def _attention_scratch(q: Tensor, k: Tensor) -> int:
+    """dQ is summed in fp32, and each of a group of heads first gets a dK and a dV of its own."""
+    group = q.shape[1] // k.shape[1]
+    return 4 * q.numel() + (2 * group * k.nbytes if group > 1 else 0)
 
 
 @dataclass(frozen=True)
@@ -78,13 +92,13 @@ class _Whole(torch.autograd.Function):
         main = [step for step in ctx.steps if step.role == "matmul"] or ctx.steps[-1:]
         if not main:  # its tensors are empty
             return None, None, *found
-        attends = ctx.name == _ATTENTION  # five matmuls for two, and dQ is summed in fp32
+        attends = ctx.name == _ATTENTION  # five matmuls for two
         step = replace(
             main[0],
             name=f"{'attention' if attends else ctx.name} backward",
             flops=round((2.5 if attends else 2) * sum(step.flops for step in main)),
-            variant=f"{main[0].variant}, backward".lstrip(", "),
-            scratch=4 * saved[0].numel() if attends and saved[0].itemsize == 2 else 0,
+            variant=backward_variant(main[0].variant),
+            scratch=_attention_scratch(*saved[:2]) if attends else 0,
         )
         ctx.log.add(step, whole(saved, incoming), whole(found))
         return None, None, *found

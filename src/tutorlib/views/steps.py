@@ -12,6 +12,7 @@ from tutorlib.views.charts import layers
 from tutorlib.views.text import note, stacked, table
 
 _MOST_ROWS = 14
+_PYTHON_A_LAUNCH = 50e-6  # about what small steps of transformers' models took, beside an H100
 _SOURCE = "modelled, from the tensors' lifetimes"
 
 
@@ -90,12 +91,25 @@ def _measured_peak(step: StepAnalysis) -> list[View]:
     return [analyses.beside("Peak", found.peak_bytes, step.peak_bytes, "B", found.gpu)]
 
 
+def _python_as_the_limit(step: StepAnalysis) -> list[View]:
+    each = step.latency_s / max(step.launches, 1)
+    if each >= _PYTHON_A_LAUNCH:
+        return []
+    why = (
+        f"Its {step.launches:,} launches last {pretty(each, 's')} on average. Python can need "
+        f"{pretty(_PYTHON_A_LAUNCH, 's')} to make each, which is not counted. A larger batch or "
+        "a CUDA graph would hide that."
+    )
+    return [note("info", "An eager run may be slower than this.", why)]
+
+
 def overview(step: StepAnalysis, *, chart: bool = True) -> View:
     return stacked(
         verdict(step),
         memory(step),
         *([] if step.fits else [remedies(step)]),
         analyses.costs(step, "phase"),
+        *_python_as_the_limit(step),
         *_measured_peak(step),
         *analyses.beside_the_measurement(step),
         *analyses.unknown_operators(step),
