@@ -99,7 +99,9 @@ def backward_launches(q, k, v, deterministic=False, lengths=None, causal=True, g
 )
 def test_a_backward_pass_in_any_order_is_one_kernel_between_two_small_ones(shape):
     launches = backward_launches(*large(**shape))
-    assert [launch.kernel.is_gluon() for launch in launches] == [False, True, False]
+    assert [launch.kernel.is_gluon() for launch in launches[:3]] == [False, True, False]
+    of_parts = ["add_parts_kernel"] * 2 if "kv_heads" in shape else []
+    assert [launch.kernel.__name__ for launch in launches[3:]] == of_parts
 
 
 @pytest.mark.parametrize(
