@@ -47,7 +47,7 @@ ODD_ROWS = {
     "CLIP's text": (512, 8, 77, 77),
 }
 VOCABULARIES = {"GPT-2": (4096, 50257), "BERT": (4096, 30522), "Llama 3": (1024, 128256)}
-PAST_L2 = {"XLM-R": (1024, 250002)}  # a row for each SM overflows L2, so DRAM gives it twice
+PAST_L2 = {"XLM-R": (1024, 250002)}  # a row for each SM overflows L2, so much of it is read twice
 FEW_LONG_ROWS = {"Llama 3": (8, 128256), "Qwen2": (8, 151936), "Gemma": (8, 256000)}
 
 

@@ -177,6 +177,7 @@ def test_values_that_nothing_checked_lead_to_no_read_outside_a_tensor(lengths):
 
 
 @pytest.mark.gpu
+@pytest.mark.allocator
 def test_a_cuda_graph_follows_the_table_and_the_lengths_as_they_change():
     q, k, v, table = paged("cuda", 2, 70)
     lengths = torch.tensor([5, 1000], device="cuda")

@@ -235,6 +235,7 @@ def test_it_compiles_with_symbolic_sizes(device):
 
 
 @pytest.mark.gpu
+@pytest.mark.allocator
 def test_a_cuda_graph_replays_it_on_new_values():
     x, packed = problem("cuda", 4, 256, 4096)
     check(x, packed)
