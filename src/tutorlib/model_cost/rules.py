@@ -201,11 +201,10 @@ def _layout(inputs: list[Tensor], out: Tensor) -> str:
 @rule("clone to_copy copy")
 def _copy(call: Call) -> Iterator[Counted]:
     source, out = call.inputs[-1], call.results[0]
-    kind = _layout([source, out], out)
+    narrows = (source.itemsize, out.itemsize) == (4, 2)  # the one cast that has wide loads
+    kind = _layout([source] if narrows else [source, out], out)
     role = _pointwise_role([source], out) if source.numel() == out.numel() else ""
     name = "copy" if source.dtype == out.dtype else "cast"
-    if (source.itemsize, out.itemsize) == (4, 2) and _layout([source], out) == "elementwise":
-        kind = "elementwise"  # of the casts, only that from fp32 to 16 bits has wide loads
     yield call.step(kind, role, name=name), whole(source), whole(out)
 
 
@@ -307,8 +306,8 @@ def _softmax(call: Call) -> Iterator[Counted]:
 
 def _keeps_fastest_axis(call: Call) -> bool:
     x, dims = call.inputs[0], call.given.get("dim")
-    reduced = [dims] if isinstance(dims, int) else dims
-    return bool(reduced) and _fastest_axis(x) not in [dim % x.ndim for dim in reduced or ()]
+    reduced = [dims] if isinstance(dims, int) else dims or range(x.ndim)
+    return all(dim % x.ndim != _fastest_axis(x) for dim in reduced)
 
 
 @rule("cumsum cumprod logsumexp linalg_vector_norm var_mean std_mean argmax argmin all any")
@@ -317,7 +316,7 @@ def _keeps_fastest_axis(call: Call) -> bool:
 def _reduction(call: Call) -> Iterator[Counted]:
     x, outputs = call.inputs[0], call.results[0].numel()
     how = _along_rows(call)
-    if outputs > 1 and _keeps_fastest_axis(call):
+    if outputs > 1 and x.ndim and _keeps_fastest_axis(call):
         # A long column is shared among blocks, whose sums are staged: ATen/native/cuda/Reduce.cuh.
         staged = min(8 * x.numel(), _MOST_STAGED) if x.numel() >= 1024 * outputs else 0
         how = {"variant": "across rows", "scratch": staged}

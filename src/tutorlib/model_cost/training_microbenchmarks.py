@@ -64,9 +64,8 @@ def _images() -> Iterator[Microbenchmark]:
     images = (2, 96, 16, 16), (64, 48, 40, 40), (128, 192, 32, 32), (128, 768, 12, 12)
     for image, dtype in itertools.product(images, TYPES):
         shapes: list[Shape] = [image, image[1:2], image[1:2]]
-        for norm in _in_both_layouts(
-            Microbenchmark("batch statistics", _batch_norm, shapes, dtype)
-        ):
+        normed = Microbenchmark("batch statistics", _batch_norm, shapes, dtype)
+        for norm in _in_both_layouts(normed):
             yield from (norm, replace(norm, gradients=_ALL_THREE))
         pooled = Microbenchmark("max_pool", pool, [image], dtype, gradients=(0,))
         yield from _in_both_layouts(pooled)
