@@ -164,6 +164,27 @@ def test_an_endless_kernel_can_be_interrupted(ctrl_c):
         tutorlib.trace(lambda x: endless[(1,)](x), torch.zeros(1))
 
 
+@triton.jit
+def waits(turn: tl.constexpr):
+    while tl.program_id(0) == 0:
+        turn()
+
+
+@triton.jit
+def counts(turn: tl.constexpr):
+    for _ in range(2**30):
+        turn()
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("kernel", [waits, counts])
+def test_an_interrupt_that_is_dropped_in_a_loop_arrives_at_its_next_turn(ctrl_c, kernel):
+    turns = iter([interrupted_in_a_collection, lambda: pytest.fail("The loop went on.")])
+    with pytest.raises(KeyboardInterrupt) as caught:
+        tutorlib.trace(lambda: kernel[(1,)](lambda: next(turns)()))
+    assert caught.value.__context__ is None  # it did not wait for the trace to fail
+
+
 @pytest.mark.parametrize("seconds", with_repeats([2, 11], always=[2]))
 def test_a_pause_fails_nobody(monkeypatch, seconds):
     monkeypatch.setattr("tutorlib.exercises.kernel_tasks.SECONDS", 0.5)

@@ -15,9 +15,11 @@ from triton.runtime import interpreter
 
 from tutorlib.runtime import dialect
 from tutorlib.runtime.errors import NotInterpreted
+from tutorlib.runtime.interrupts import deliver_interrupt
 from tutorlib.runtime.triton_adapter.internals import Handle
 
 _LIBDEVICE_HOMES = libdevice.__name__, tl.extra.cuda.libdevice.__name__
+_EACH_TURN = "_tutorlib_each_turn"
 _rewrites: weakref.WeakKeyDictionary[Any, types.FunctionType] = weakref.WeakKeyDictionary()
 
 
@@ -33,12 +35,18 @@ def rewritten(fn: types.FunctionType) -> types.FunctionType:
     added = set(code.co_names) - set(fn.__code__.co_names)
     scope |= {name: value for name, value in vars(interpreter).items() if name in added}
     scope = dialect.NAMES | {name: _with_libdevice(value) for name, value in scope.items()}
+    scope[_EACH_TURN] = deliver_interrupt
     return types.FunctionType(code, scope, None, fn.__defaults__)
 
 
 class _Transformer(ast.NodeTransformer):
     def visit(self, node: ast.AST) -> Any:
-        return interpreter.ASTTransformer().visit(dialect.Dialect().visit(node))
+        tree = interpreter.ASTTransformer().visit(dialect.Dialect().visit(node))
+        for loop in ast.walk(tree):
+            if isinstance(loop, ast.For | ast.While):  # which may never end
+                call = ast.Call(ast.Name(_EACH_TURN, ast.Load()), [], [])
+                loop.body.insert(0, ast.copy_location(ast.Expr(call), loop))
+        return tree
 
 
 class Libdevice:
