@@ -89,9 +89,11 @@ test-cards: test-gpu
 	$(MAKE) test-as CARD=L4
 
 # Without the caching allocator every tensor is an allocation of its own, whose end can be checked.
-# It is one process, because compute-sanitizer crashed on pytest's parallel workers.
+# It is one process, because compute-sanitizer crashed on pytest's parallel workers. With the host's
+# backtraces on, it hangs when one of Python's threads allocates while another launches.
 memcheck: $(READY)
 	PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool memcheck --error-exitcode 1 \
+		--show-backtrace device \
 		--launch-timeout 0 --target-processes application-only --kernel-name 'regex=^[a-z_]+_kernel$$' \
 		$(PYTEST) --require-gpu -m "gpu and memcheck and not allocator" tests
 
