@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -13,6 +13,8 @@ from tutorlib.runtime.triton_gate import adapter
 _aten = torch.ops.aten
 _EMPTY = {_aten.empty, _aten.empty_like, _aten.empty_strided, _aten.new_empty}
 _ZEROS = {_aten.zeros, _aten.zeros_like, _aten.new_zeros}
+# PyTorch's allocator gives each layer of a model the same addresses at every step.
+_MOST_LAYERS = 128
 
 Make = Callable[[], torch.Tensor]
 Pick = Callable[[list[torch.Tensor]], Any]
@@ -27,7 +29,7 @@ class Routine:
 
     card: int
     allocations: list[Make]
-    launches: list[Callable[[tuple[int, ...], int], None]]
+    launches_on: Callable[[tuple[int, ...], int], list[Callable[[], None]]]
     pick: Pick
     stream_of: Callable[[int], int]
     was_repeated: bool = False
@@ -41,9 +43,8 @@ class Routine:
         for make in self.allocations:
             made.append(tensor := make())
             addresses.append(tensor.data_ptr())
-        buffers, stream = tuple(addresses), self.stream_of(self.card)
-        for launch in self.launches:
-            launch(buffers, stream)
+        for launch in self.launches_on(tuple(addresses), self.stream_of(self.card)):
+            launch()
         return self.pick(made)
 
 
@@ -125,5 +126,10 @@ def noted(call: Callable[[], Any], given: list[torch.Tensor]) -> tuple[Any, Rout
         pick = buffers.picker(result)
     except (LookupError, AttributeError):
         return result, None
+
+    @lru_cache(_MOST_LAYERS)
+    def launches_on(addresses: tuple[int, ...], stream: int) -> list[Callable[[], None]]:
+        return [relaunch(addresses, stream) for relaunch in relaunches]
+
     card = given[0].get_device()
-    return result, Routine(card, buffers.allocations, relaunches, pick, adapter.stream_getter())
+    return result, Routine(card, buffers.allocations, launches_on, pick, adapter.stream_getter())

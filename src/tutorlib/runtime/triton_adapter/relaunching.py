@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, partial
 from types import CellType, FunctionType
 from typing import Any
 
@@ -19,10 +19,8 @@ from tutorlib.runtime.launches import is_descriptor
 Locate = Callable[[torch.Tensor], tuple[int, int]]
 # Makes one argument from the addresses of a call's buffers.
 Fill = Callable[[Sequence[int]], Any]
-Relaunch = Callable[[tuple[int, ...], int], None]
+Relaunch = Callable[[tuple[int, ...], int], Callable[[], None]]
 
-# PyTorch's allocator gives each layer of a model the same addresses at every step.
-_MOST_LAYERS = 128
 _encoded = threading.local()
 
 
@@ -68,7 +66,7 @@ def stream_getter() -> Callable[[int], int]:
 
 
 def relauncher(launched: Launched, locate: Locate) -> Relaunch:
-    """A function of the buffers' addresses and a stream, which holds on to no tensor.
+    """From the buffers' addresses and a stream, the result makes a launch that holds no tensor.
 
     It raises `LookupError` or `AttributeError` for a launch that cannot be repeated so.
     """
@@ -81,18 +79,14 @@ def relauncher(launched: Launched, locate: Locate) -> Relaunch:
     encode, launch = _in_two_steps(compiled.run)
     loaded = compiled.function, compiled.packed_metadata
 
-    @lru_cache(_MOST_LAYERS)
-    def encoded(addresses: tuple[int, ...], stream: int) -> Any:
+    def bound(addresses: tuple[int, ...], stream: int, _kept_loaded: Any = compiled) -> Any:
         values = constants.copy()
         for position, fill in fills:
             values[position] = fill(addresses)
         encode(x, y, z, stream, *loaded, None, None, None, *values)  # with no hooks
-        return _encoded.arguments
+        return partial(launch, *_encoded.arguments)
 
-    def relaunch(addresses: tuple[int, ...], stream: int, _kept_loaded: Any = compiled) -> None:
-        launch(*encoded(addresses, stream))
-
-    return relaunch
+    return bound
 
 
 @cache
