@@ -11,6 +11,7 @@ from support.blocks import BLOCKS
 from tutorlib import analyze, models, views
 from tutorlib.measure import recording, recording_file
 from tutorlib.model_cost import calibration, fitting
+from tutorlib.model_cost.microbenchmark import Microbenchmark
 from tutorlib.model_cost.microbenchmarks import microbenchmarks
 from tutorlib.model_cost.pricing import price, total
 from tutorlib.models.accelerators import Efficiency
@@ -187,6 +188,16 @@ def test_only_a_calibrated_gpu_has_fitted_constants():
         assert "energy constants are assumed" in repr(analyze(torch.neg, X, gpu=gpu))
 
 
+@pytest.mark.parametrize(
+    "rows, outputs, variant",
+    [(200, 768, "fp16, small output"), (8, 4096, "fp16"), (1024, 1024, "fp16")],
+)
+def test_a_matmul_with_few_tiles_has_constants_of_its_own(rows, outputs, variant):
+    bench = Microbenchmark("linear", F.linear, [(rows, 2048), (outputs, 2048)])
+    assert [step.variant for step in bench.steps()] == [variant]
+    assert f"matmul, {variant}" in fitting.hardware("H100").efficiency
+
+
 def test_the_shipped_calibration_covers_every_microbenchmark():
     entries = recording_file.load(calibration.path_for("H100")).entries
     assert [entry.call for entry in entries] == [str(bench) for bench in microbenchmarks()]
@@ -209,7 +220,7 @@ def test_the_fit_recovers_the_constants_of_a_made_up_gpu(tmp_path, metered):
     )
     found = fitting.fitted(tmp_path / "c", gpu)
     for kind, efficiency in kinds.items():
-        assert vars(found.efficiency[kind]) == pytest.approx(vars(efficiency), rel=0.08)
+        assert vars(found.efficiency[kind]) == pytest.approx(vars(efficiency), rel=0.01)
     assert ("assumed" in found.source) != metered
     assert (found.idle_watts == pytest.approx(21, rel=0.05)) == metered
 

@@ -25,6 +25,7 @@ Sample = tuple[list[Step], dict[str, float]]  # a kernel, and what was measured 
 # Where nothing was measured: the shares of the power limit that an idle GPU draws, that DRAM adds
 # at full speed, and that arithmetic adds.
 _ASSUMED_SHARES = 0.2, 0.55, 0.8
+_GRIDS, _POINTS = 4, 25  # each is a quarter as wide as the last, and ends in steps under 1%
 _WITH_ERROR_CODES = models.GPUS["T4"], models.GPUS["L4"]  # those take a sixteenth of the memory
 
 
@@ -121,19 +122,32 @@ def _by_variant(samples: list[Sample]) -> dict[str, list[Sample]]:
 
 
 def _efficiency(samples: list[Sample], ideal: Hardware) -> Efficiency:
-    """The point of a grid that is nearest to these times, by least squares of their logarithms."""
-    peaks = np.geomspace(0.0004, 1, 119) if samples[0][0][0].kind in MATMUL_KINDS else np.ones(1)
-    axes = np.geomspace(0.5e-6, 40e-6, 40), np.geomspace(0.05, 1, 60), peaks
-    launch, of_bandwidth, of_peak = np.ix_(*axes)
-    misfit = np.zeros([len(axis) for axis in axes], np.float32)
-    for kernel, values in samples:
+    """The constants that come nearest to these times, by least squares of their logarithms.
+
+    A roofline has a corner, at which a solver may stick. So this searches a grid, and then finer
+    ones around the best point.
+    """
+
+    def terms(kernel: list[Step]) -> list[float]:
         flops = sum(step.flops / ideal.rate(step.precision) for step in kernel)
         memory = sum(step.bytes for step in kernel) / ideal.bandwidth
-        busy = np.maximum(flops / of_peak, memory / of_bandwidth) / share_in_use(kernel, ideal)
-        parts = (part / values["time"] for part in (launch * leader(kernel).launches, busy))
-        misfit += np.square(np.log(np.add(*parts, dtype=np.float32)))
-    best = np.unravel_index(misfit.argmin(), misfit.shape)
-    point = [float(axis[index]) for axis, index in zip(axes, best, strict=True)]
+        share = share_in_use(kernel, ideal)
+        return [leader(kernel).launches, memory / share, flops / share]
+
+    relative = np.array([np.divide(terms(kernel), values["time"]) for kernel, values in samples])
+    launches, memory, flops = relative.T
+    multiplies = samples[0][0][0].kind in MATMUL_KINDS
+    least, most = np.array([[0.5e-6, 0.05, 0.0004 if multiplies else 1], [40e-6, 1, 1]])
+    low, high = least, most
+    for _ in range(_GRIDS):
+        axes = [np.unique(axis) for axis in np.geomspace(low, high, _POINTS).T]
+        launch, of_bandwidth, of_peak = (axis[..., None] for axis in np.ix_(*axes))
+        times = launch * launches + np.maximum(memory / of_bandwidth, flops / of_peak)
+        misfit = np.square(np.log(times)).sum(-1)
+        best = np.unravel_index(misfit.argmin(), misfit.shape)
+        point = [float(axis[index]) for axis, index in zip(axes, best, strict=True)]
+        reach = (high / low) ** (1 / 8)
+        low, high = np.maximum(point / reach, least), np.minimum(point * reach, most)
     return Efficiency(launch_s=point[0], of_bandwidth=point[1], of_peak=point[2])
 
 

@@ -14,6 +14,11 @@ from tutorlib.model_cost.microbenchmark import TYPES, Microbenchmark, Shape
 from tutorlib.model_cost.training_microbenchmarks import of_training
 from tutorlib.runtime.precision import patch_precision
 
+# Power is read of short kernels and long ones, since a model has both. Each reading takes seconds.
+_METERED_ROWS = {"add": (64, 1024, 65_536), "scale columns": (65_536,)} | dict.fromkeys(
+    ("gelu", "layer_norm", "batch_norm", "softmax"), (1024, 16_384)
+)
+
 
 def _in_tf32(*inputs: Tensor) -> Tensor:
     with patch_precision(matmul="tf32"):
@@ -52,7 +57,7 @@ def _streaming() -> Iterator[Microbenchmark]:
             ("max_pool", partial(F.max_pool2d, kernel_size=3, stride=2, padding=1), [image]),
         ]
         for name, fn, shapes in cases:
-            metered = (name, rows) in (("add", 64), ("add", 65_536), ("scale columns", 65_536))
+            metered = rows in _METERED_ROWS.get(name, ())
             yield Microbenchmark(name, fn, shapes, metered=metered)
             if name in ("add", "scale columns", "layer_norm", "batch_norm", "softmax", "mean"):
                 yield Microbenchmark(name, fn, shapes, torch.float32)
@@ -68,6 +73,7 @@ def _matmuls() -> Iterator[Microbenchmark]:
     layers = (256, 256), (1024, 1024), (1024, 4096), (4096, 1024), (4096, 4096)
     for rows, (k, n), dtype in itertools.product((8, 256, 2048, 8192), layers, TYPES):
         metered = k == n == 4096 and rows in (8, 2048)
+        metered |= k == 1024 and rows < 8192 and dtype == torch.bfloat16
         shapes: list[Shape] = [(rows, k), (n, k), (n,)]
         yield Microbenchmark("linear", F.linear, shapes, dtype, metered)
         if dtype == torch.float32 and k <= n:
@@ -76,6 +82,8 @@ def _matmuls() -> Iterator[Microbenchmark]:
             yield Microbenchmark("linear", F.linear, [(rows, k), (2 * n + 1, k)])
         if dtype == torch.bfloat16 and k == 1024:
             yield Microbenchmark("linear", F.linear, [(rows, k), (2 * n + 2, k)])
+    for rows, (k, n) in itertools.product((64, 512), ((512, 512), (2048, 512), (512, 2048))):
+        yield Microbenchmark("linear", F.linear, [(rows, k), (n, k), (n,)])
 
 
 def _convolutions() -> Iterator[Microbenchmark]:
@@ -83,14 +91,16 @@ def _convolutions() -> Iterator[Microbenchmark]:
     layers += (384, 768, 12, 1), (384, 384, 12, 3), (4, 48, 96, 5), (4, 24, 24, 3)
     for batch, (before, after, side, k), dtype in itertools.product((1, 16, 128), layers, TYPES):
         x, weight = (batch, before, side, side), (after, before, k, k)
-        yield Microbenchmark("conv", partial(F.conv2d, padding=k // 2), [x, weight], dtype)
+        fn, metered = partial(F.conv2d, padding=k // 2), side == 24 and before > 4 and batch == 16
+        yield Microbenchmark("conv", fn, [x, weight], dtype, metered)
 
 
 def _attention() -> Iterator[Microbenchmark]:
     shapes = (1, 8, 64, 64), (2, 8, 384, 64), (32, 8, 256, 64), (8, 16, 768, 64), (4, 8, 4096, 128)
     for shape, causal, dtype in itertools.product(shapes, (False, True), TYPES):
         fn = partial(F.scaled_dot_product_attention, is_causal=causal)
-        yield Microbenchmark("causal attention" if causal else "attention", fn, [shape] * 3, dtype)
+        metered = shape[2] in (384, 768) and not causal and dtype == torch.bfloat16
+        yield Microbenchmark("causal " * causal + "attention", fn, [shape] * 3, dtype, metered)
 
 
 def microbenchmarks(*, in_bf16: bool = True) -> list[Microbenchmark]:

@@ -78,6 +78,12 @@ def _alignment(*matrices: Tensor) -> str:
     return ", unaligned rows" if math.gcd(a, b, out) % 8 else ""
 
 
+def _size(out: Tensor) -> str:
+    """A small output has too few tiles for their loads to keep DRAM busy."""
+    is_small = out.numel() <= 512 * 512 and all(side <= 1024 for side in out.shape)
+    return ", small output" * is_small
+
+
 @rule("mm addmm bmm baddbmm addbmm mv addmv dot vdot addmm_activation")
 @rule("grouped_mm scaled_mm scaled_mm_v2 scaled_grouped_mm int_mm")
 def _matmul(call: Call) -> Iterator[Counted]:
@@ -88,7 +94,7 @@ def _matmul(call: Call) -> Iterator[Counted]:
     precision = "fp8" if a.itemsize == 1 else precision_of(a, "matmul")  # int8 is as fast
     variant = family_of(precision)
     if variant == "fp16":
-        variant += _alignment(a, b, call.results[0])
+        variant += _alignment(a, b, call.results[0]) or _size(call.results[0])
     step, reads, writes = call.plain(
         "matmul", "matmul", flops, precision=precision, variant=variant
     )
