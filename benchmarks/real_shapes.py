@@ -21,14 +21,17 @@ MANY_ROWS = {
     "GPT-2, qkv": (8192, 768, 2304),
     "ViT-B, down": (32 * 197, 3072, 768),
     "Llama 3 8B, out": (512, 4096, 4096),
+    "Llama 3 8B, up, a prompt": (320, 4096, 14336),
 }
 ODD_SIDES = {
     "ResNet-50, classes": (256, 2048, 1000),
     "ViT-B, classes": (1024, 768, 1000),
-    "a square": (1000, 1000, 1000),
+    "a wide one": (4096, 1000, 4096),
     "an odd square": (1001, 1001, 1001),
     "GPT-2, logits": (2048, 768, 50257),
 }
+# Every other row starts within a sector, which doubles the requests to L2.
+ROWS_IN_MID_SECTOR = {"a square": (1000, 1000, 1000), "a large square": (3000, 3000, 3000)}
 # A weight's gradient is as small as the weight, and is a sum over all the tokens.
 LONG_SUMS = {
     "GPT-2, out": (16384, 768, 768),
@@ -55,17 +58,19 @@ def random(*shape: int) -> Tensor:
     return torch.randn(shape, device="cuda", dtype=torch.bfloat16)
 
 
-def product(name: str, a: Tensor, b: Tensor) -> Target:
+def product(name: str, a: Tensor, b: Tensor, wanted: float = 0.8) -> Target:
     ours = partial(kernels.matmul, a, b)
     check(ours()[::61], a[::61].double() @ b.double())
     case = f"matmul, {name}, {len(a)}×{b.shape[1]}×{len(b)}"
-    return case, race_both_ways(case, ours, {"cuBLAS": partial(a.matmul, b)}).device, 0.8
+    return case, race_both_ways(case, ours, {"cuBLAS": partial(a.matmul, b)}).device, wanted
 
 
 def matmuls() -> Iterator[Target]:
     for layers in (FEW_ROWS, MANY_ROWS, ODD_SIDES):
         for name, (tokens, inputs, outputs) in layers.items():
             yield product(name, random(tokens, inputs), random(outputs, inputs).T)
+    for name, (tokens, inputs, outputs) in ROWS_IN_MID_SECTOR.items():
+        yield product(name, random(tokens, inputs), random(outputs, inputs).T, wanted=0.75)
     for name, (tokens, inputs, outputs) in LONG_SUMS.items():
         yield product(name, random(tokens, outputs).T, random(tokens, inputs))
 

@@ -13,9 +13,9 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from tutorlib import kernels, models
 from tutorlib.kernels import matmul_plans, tiled_matmul
-from tutorlib.kernels.matmul_operands import aligned, copy_kernel
+from tutorlib.kernels.matmul_operands import aligned, copy_kernel, with_aligned_rows
 from tutorlib.kernels.matmul_plans import choose_bands, choose_plan
-from tutorlib.kernels.tiled_matmul import launch_plan
+from tutorlib.kernels.tiled_matmul import launch_plan, launch_widened
 from tutorlib.runtime.resources import planned_launches
 from tutorlib.runtime.routing import Target, running_on, target_for
 
@@ -87,7 +87,7 @@ def test_programs_that_take_several_tiles(device, flips, n):
         a, b = operands(2 * tile.block_m + 8, n, 2 * tile.block_k + 8, flips, device=device)
         c = a.new_empty(len(a), n)
         with running_on(a):
-            launch_plan(aligned(a, 1), aligned(b, 1), c, replace(tile, programs=4))
+            launch_plan(*aligned(a, b), c, replace(tile, programs=4))
         assert_close(c, a.double() @ b.double())
 
 
@@ -142,9 +142,41 @@ def test_parts_cover_the_sum_in_one_wave_and_none_is_empty(m, n, k, itemsize):
 
 
 def test_a_nearly_empty_last_wave_gets_a_plan_of_its_own():
-    (full,), (first, rest) = (choose_bands(m, 1024, 4096, 2, H100) for m in (4224, 4240))
+    (full,), (first, rest) = (choose_bands(m, 1024, 4096, 2, H100) for m in (8448, 8464))
     assert (full.plan.block_m, full.plan.block_n) == (128, 256) and first == full
-    assert (rest.start, rest.stop, rest.plan.block_m) == (4224, 4240, 16)
+    assert (rest.start, rest.stop, rest.plan.block_m) == (8448, 8464, 16)
+
+
+@pytest.mark.parametrize(
+    "m, n, width, swapped",
+    [(6304, 768, 320, True), (1280, 4096, 320, False), (640, 4096, 160, False)],
+)
+def test_a_wider_tile_saves_a_second_wave(m, n, width, swapped):
+    (band,) = choose_bands(m, n, 4096, 2, H100)
+    assert (band.plan.width, band.plan.swapped) == (width, swapped)
+    assert band.plan.tiles(m, n) <= H100.sms < replace(band.plan, extra=0).tiles(m, n)
+
+
+@pytest.mark.parametrize(
+    "n, itemsize, gpu", [(768, 4, "H100"), (767, 2, "H100"), (768, 2, "A100 80GB")]
+)
+def test_no_tile_is_widened_without_descriptors_and_tensor_cores(n, itemsize, gpu):
+    bands = choose_bands(6304, n, 4096, itemsize, Target.of(models.gpu(gpu)))
+    assert not any(band.plan.extra for band in bands)
+
+
+@each_way_round
+@pytest.mark.parametrize("swapped", [False, True])
+@pytest.mark.parametrize("tile", matmul_plans._WIDENED, ids=lambda tile: tile.width)
+def test_every_widened_tile(device, tile, swapped, flips):
+    """The output ends within some tiles' extra columns, and before those of others."""
+    a, b = operands(344, 600, 7 * tile.block_k + 8, flips, device=device)
+    if target_for(a).shared_per_block < H100.shared_per_block:
+        pytest.skip("needs Hopper's shared memory")
+    c = a.new_full((344, 600), torch.nan)
+    with running_on(a):
+        launch_widened(*aligned(a, b), c, replace(tile, swapped=swapped))
+    assert_close(c, a.double() @ b.double())
 
 
 @each_way_round
@@ -157,39 +189,39 @@ def test_both_bands_are_right(device, monkeypatch, flips):
     check(a, b)
 
 
-@given(st.integers(1, 20_000), st.integers(1, 20_000), st.integers(1, 10**5))
-@settings(derandomize=True, database=None, deadline=None)
-def test_a_band_follows_only_one_that_leads_and_has_no_parts(m, n, k):
-    plans = [band.plan for band in choose_bands(m, n, k, 2, replace(H100, gluon=True))]
-    if any(plan.overlap for plan in plans):
-        assert [plan.overlap for plan in plans] == ["leads", "follows"] and plans[0].parts == 1
-    assert not any(band.plan.overlap for band in choose_bands(m, n, k, 2, H100))
-
-
 @pytest.mark.gpu
-@pytest.mark.allocator
-@pytest.mark.parametrize("m, k", [(4240, 1024), (4240, 16_384), (4500, 4096)])
-def test_what_comes_after_overlapping_bands_sees_both(on_hopper, m, k):
-    """The small band ends long before the large one, which is read next."""
-    (a, b), graph = operands(m, 1024, k, device="cuda"), torch.cuda.CUDAGraph()
-    bands = choose_bands(m, 1024, k, 2, target_for(a))
-    assert target_for(a).sms != H100.sms or bands[-1].plan.overlap == "follows"
-    check(a, b)
-    with torch.cuda.graph(graph):
-        replayed = kernels.matmul(a.neg_(), b).clone()
-    for _ in range(5):
-        graph.replay()
-        assert torch.equal(replayed, kernels.matmul(a, b).clone())
-        assert_close(replayed[::61], a[::61].double() @ b.double())
+@each_dtype
+@pytest.mark.parametrize("m, n, k", [(6304, 768, 3072), (641, 4088, 1001), (8464, 1024, 4096)])
+def test_large_shapes_with_a_wave_and_a_bit_more(dtype, m, n, k):
+    for _ in range(3):  # the third call is remembered
+        check(*operands(m, n, k, dtype=dtype, device="cuda"))
 
 
 @each_way_round
-@pytest.mark.parametrize("side, copies", [(1000, 0), (1001, 2), (5000, 2), (5008, 0)])
+@pytest.mark.parametrize("side, copies", [(1000, 0), (1001, 2), (5000, 1), (5001, 2), (5008, 0)])
 def test_hopper_reads_by_descriptors_and_copies_only_what_is_not_aligned(flips, side, copies):
     call = partial(kernels.matmul, *operands(side, side, side, flips, device="meta"))
     launches = planned_launches(call, models.gpu("H100"))
     assert sum(launch.kernel is copy_kernel for launch in launches) == copies
     assert all(isinstance(launches[copies].arguments[name], TensorDescriptor) for name in "ab")
+
+
+@pytest.mark.parametrize(
+    "m, n, copied", [(1000, 1000, ""), (4096, 4096, "b"), (8192, 1000, "b"), (1000, 8192, "a")]
+)
+def test_of_rows_that_start_within_a_sector_at_most_one_operands_are_copied(m, n, copied):
+    given = operands(m, n, 1000)
+    with running_on(given[0]):
+        found = aligned(*given)
+    assert [x is not y for x, y in zip(given, found, strict=True)] == [x in copied for x in "ab"]
+
+
+@pytest.mark.parametrize("cols, stride", [(9, 16), (41, 48), (65, 128), (1001, 1024)])
+def test_a_copy_of_long_rows_starts_each_on_a_line_of_l2(cols, stride):
+    x = torch.randn(5, cols).half()
+    with running_on(x):
+        copy = with_aligned_rows(x)
+    assert copy.stride() == (stride, 1) and torch.equal(copy, x)
 
 
 @pytest.mark.slow
@@ -210,5 +242,17 @@ def test_persistent_tiles_fit(n):
     card, (a, b) = models.gpu("H100"), operands(8192, n, 768, device="meta")
     for tile in tiles_for(H100)[:2]:
         call = partial(launch_plan, a, b, a.new_empty(8192, n), replace(tile, programs=H100.sms))
+        for used in compiled_for("H100", call):
+            assert used.shared <= card.shared_per_block and not used.spilled, tile
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flips", with_repeats(["", "b", "a"], always=["b"]))
+@pytest.mark.parametrize("swapped", [False, True])
+def test_widened_tiles_fit(swapped, flips):
+    card, (a, b) = models.gpu("H100"), operands(1024, 1024, 4096, flips, device="meta")
+    for tile in matmul_plans._WIDENED:
+        plan = replace(tile, swapped=swapped)
+        call = partial(launch_widened, a, b, a.new_empty(1024, 1024), plan)
         for used in compiled_for("H100", call):
             assert used.shared <= card.shared_per_block and not used.spilled, tile

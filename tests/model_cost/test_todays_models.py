@@ -177,6 +177,7 @@ def test_what_cannot_be_followed_names_its_module_and_a_way_round(fn, way_round)
 
 
 Q, KV, X = empty(2, 8, 512, 64), empty(2, 2, 512, 64), empty(512, 1024)
+SQUARE = X.new_empty(1536, 1536)  # for widened tiles
 SCORES = 2 * Q.numel() * 512
 
 
@@ -187,6 +188,7 @@ SCORES = 2 * Q.numel() * 512
         (lambda: kernels.softmax(X), 0, 2 * X.nbytes),
         (lambda: kernels.add_layer_norm(X, X.clone(), X[0], X[1]), 0, 5 * X.nbytes + 4096),
         (lambda: kernels.matmul(X, X[:128].T), 2 * X.numel() * 128, X.nbytes * 11 // 8),
+        (lambda: kernels.matmul(SQUARE, SQUARE.clone()), 2 * 1536**3, 5 * SQUARE.nbytes),
         (lambda: kernels.attention(Q, KV, KV), 2 * SCORES, 2 * Q.nbytes + KV.nbytes),
         (lambda: kernels.attention(Q, KV, KV, causal=True), SCORES, 2 * Q.nbytes + KV.nbytes),
         (lambda: kernels.decode_attention(Q[:, :, :1], KV, KV), SCORES // 256, None),

@@ -8,7 +8,8 @@ from tutorlib.kernels.tiles import Tiled, by_pointers, describable, load_tile, s
 from tutorlib.models.units import ceil_div, power_of_two_at_least, round_up
 from tutorlib.runtime.routing import target_for
 
-_USES_THAT_PAY_FOR_A_COPY = 3000  # on an H100
+# How many products an element must take part in, on an H100, before copying it saves time.
+_USES_OF_A, _USES_OF_B = 4000, 2000
 
 
 @triton.jit
@@ -20,9 +21,12 @@ def copy_kernel(
 
 
 def with_aligned_rows(x: torch.Tensor) -> torch.Tensor:
-    """A copy. Its padding is written too, which keeps the stores wide."""
+    """A copy, in which no row of a slab straddles two of L2's lines of 128 bytes.
+
+    Its padding is written too, which keeps the stores wide.
+    """
     rows, cols = x.shape
-    out = x.new_empty(rows, round_up(cols, 16))
+    out = x.new_empty(rows, round_up(cols, 64 if cols > 64 else 16))
     wide = min(power_of_two_at_least(out.shape[1]), 256)
     high, across = 2048 // wide, ceil_div(cols, wide)
     grid = (ceil_div(rows, high) * across,)
@@ -34,23 +38,35 @@ def _is_flipped(x: torch.Tensor) -> bool:
     return x.stride(0) == 1 and (x.stride(1) != 1 or x.shape[1] == 1)
 
 
-def aligned(x: torch.Tensor, uses: int) -> torch.Tensor:
-    """`x`, or a copy that the TMA reads well. Each element takes part in `uses` products.
+def _lying(x: torch.Tensor) -> torch.Tensor:
+    return x.T if _is_flipped(x) else x
 
-    It cannot read rows that are out of line by 16 bytes, and is slow if they start within a sector.
-    """
-    lying = x.T if _is_flipped(x) else x
-    if not target_for(x).tma or x.element_size() != 2:
+
+def _in_sectors(x: torch.Tensor) -> bool:
+    return _lying(x).stride(0) * x.element_size() % 32 == 0
+
+
+def _readable(x: torch.Tensor, copy_pays: bool) -> torch.Tensor:
+    if describable(_lying(x)) and (_in_sectors(x) or not copy_pays):
         return x
-    in_sectors = lying.stride(0) * x.element_size() % 32 == 0
-    if describable(lying) and (in_sectors or uses < _USES_THAT_PAY_FOR_A_COPY):
-        return x
-    copy = with_aligned_rows(lying)
+    copy = with_aligned_rows(_lying(x))
     return copy.T if _is_flipped(x) else copy
 
 
+def aligned(a: torch.Tensor, b: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The operands, or copies that the TMA reads well.
+
+    It cannot read rows that are out of line by 16 bytes. Rows that start within a sector take more
+    requests, which L2 has time for if only one operand makes them. B's slabs are the larger.
+    """
+    if not target_for(a).tma or a.element_size() != 2:
+        return a, b
+    b = _readable(b, copy_pays=len(a) >= _USES_OF_B)
+    return _readable(a, copy_pays=b.shape[1] >= _USES_OF_A and not _in_sectors(b)), b
+
+
 def operand(x: torch.Tensor, rows: int, cols: int) -> tuple[Tiled, bool]:
-    """`x` for `load_slab`, in slabs of (rows, cols), and whether it is FLIPPED.
+    """`x` for `load_slab` or `store_slab`, in slabs of (rows, cols), and whether it is FLIPPED.
 
     The columns of `weight.T` are the rows of `weight`, so that is passed in its place.
     """
@@ -66,3 +82,11 @@ def load_slab(
     else:
         slab = load_tile(tensor, corner, ROWS, COLS)
     return slab
+
+
+@triton.jit
+def store_slab(tensor: "Tiled", corner: tl.tuple, slab: tl.tensor, FLIPPED: tl.constexpr) -> None:
+    if FLIPPED:
+        store_tile(tensor, (corner[1], corner[0]), tl.trans(slab))
+    else:
+        store_tile(tensor, corner, slab)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal
 
 from tutorlib.models.units import KIB, ceil_div
 from tutorlib.runtime.routing import Target
@@ -16,7 +15,8 @@ _STORE = 4  # loaded bytes that cost as much as a stored one, which no arithmeti
 class MatmulPlan:
     """With `programs`, there are only that many, and each takes one tile after another.
 
-    `overlap` is for two launches, where one "follows" before the one that "leads" has ended.
+    Triton wants `block_n` to be a power of two, so a widened tile has `extra` columns beside those.
+    If `swapped`, the tiles are those of the transposed product, and so have extra rows.
     """
 
     block_m: int
@@ -26,10 +26,16 @@ class MatmulPlan:
     warps: int = 4
     parts: int = 1
     programs: int | None = None
-    overlap: Literal["leads", "follows"] | None = None
+    extra: int = 0
+    swapped: bool = False
+
+    @property
+    def width(self) -> int:
+        return self.block_n + self.extra
 
     def tiles(self, m: int, n: int) -> int:
-        return ceil_div(m, self.block_m) * ceil_div(n, self.block_n)
+        rows, cols = (n, m) if self.swapped else (m, n)
+        return ceil_div(rows, self.block_m) * ceil_div(cols, self.width)
 
     def slabs_a_part(self, k: int) -> int:
         return ceil_div(k, self.block_k * self.parts)
@@ -61,20 +67,28 @@ _IN_MUCH_SHARED_MEMORY = (
     MatmulPlan(block_m=16, block_n=64, block_k=128, stages=5),
     MatmulPlan(block_m=16, block_n=32, block_k=256, stages=5),
 )
+_WIDENED = (
+    MatmulPlan(block_m=128, block_n=256, extra=64, block_k=64, stages=4, warps=8),
+    MatmulPlan(block_m=128, block_n=128, extra=64, block_k=64, stages=5, warps=8),
+    MatmulPlan(block_m=128, block_n=128, extra=32, block_k=64, stages=6, warps=8),
+)
+
+
+def _has_much_shared_memory(target: Target) -> bool:
+    return target.shared_per_block >= 200 * KIB
 
 
 def _candidates(m: int, n: int, k: int, itemsize: int, target: Target) -> Iterator[MatmulPlan]:
     """Each tile as it is and, if that leaves most SMs idle, with the sum split to fill them."""
-    tiles: tuple[MatmulPlan, ...] = _IN_LITTLE_SHARED_MEMORY
+    has_much = _has_much_shared_memory(target)
+    tiles: tuple[MatmulPlan, ...] = _IN_MUCH_SHARED_MEMORY if has_much else _IN_LITTLE_SHARED_MEMORY
     if itemsize == 4 or target.capability < (8, 0):
         tiles = _WITHOUT_TENSOR_CORES
-    elif target.shared_per_block >= 200 * KIB:
-        tiles = _IN_MUCH_SHARED_MEMORY
     for plan in tiles:
         if plan.block_m < min(m, 64):  # Hopper's fastest instruction takes 64 rows
             continue
         # An SM holds one block of a large tile, so no other would work while that starts or ends.
-        alone = tiles is _IN_MUCH_SHARED_MEMORY and plan.block_m == 128
+        alone = has_much and plan.block_m == 128
         yield (
             replace(plan, programs=target.sms) if alone and plan.tiles(m, n) > target.sms else plan
         )
@@ -83,11 +97,20 @@ def _candidates(m: int, n: int, k: int, itemsize: int, target: Target) -> Iterat
             yield replace(plan, parts=ceil_div(k, depth))  # so that no part is empty
 
 
+def _widened(m: int, n: int, itemsize: int, target: Target) -> list[MatmulPlan]:
+    """The wider tiles, either way round, that cover the output in a single wave."""
+    by_descriptor = target.tma and itemsize == 2 and n % 8 == 0  # a store by pointers would spill
+    if not by_descriptor or min(m, n) < 128 or not _has_much_shared_memory(target):
+        return []
+    plans = (replace(plan, swapped=swapped) for plan in _WIDENED for swapped in (False, True))
+    return [plan for plan in plans if plan.tiles(m, n) <= target.sms]
+
+
 def busiest_sm(plan: MatmulPlan, m: int, n: int, k: int, itemsize: int, sms: int) -> int:
     """The bytes that pass through the SM with the most programs. The others must wait for it."""
     waves = ceil_div(plan.tiles(m, n) * plan.parts, sms)
-    loaded = (plan.block_m + plan.block_n) * plan.slabs_a_part(k) * plan.block_k * itemsize
-    stored = _STORE * plan.block_m * plan.block_n
+    loaded = (plan.block_m + plan.width) * plan.slabs_a_part(k) * plan.block_k * itemsize
+    stored = _STORE * plan.block_m * plan.width
     if plan.parts == 1:
         return waves * (loaded + stored * itemsize)
     return waves * (loaded + 2 * stored * 4) + _SECOND_LAUNCH  # parts go out in fp32, and back
@@ -99,17 +122,11 @@ def choose_plan(m: int, n: int, k: int, itemsize: int, target: Target) -> Matmul
     return min(plans, key=lambda plan: busiest_sm(plan, m, n, k, itemsize, target.sms))
 
 
-def _overlapped(first: Band, rest: Band) -> list[Band]:
-    if first.plan.parts > 1:  # the second might be given the memory of the first one's parts
-        return [first, rest]
-    return [
-        replace(first, plan=replace(first.plan, overlap="leads")),
-        replace(rest, plan=replace(rest.plan, overlap="follows")),
-    ]
-
-
 def choose_bands(m: int, n: int, k: int, itemsize: int, target: Target) -> list[Band]:
-    """One plan for all the rows, or one for those that fill whole waves and one for the rest."""
+    """One plan for all the rows, or one for those that fill whole waves and one for the rest.
+
+    Tiles that are a little wider may do without a second wave altogether.
+    """
 
     def band(start: int, stop: int) -> Band:
         return Band(start, stop, choose_plan(stop - start, n, k, itemsize, target))
@@ -118,11 +135,12 @@ def choose_bands(m: int, n: int, k: int, itemsize: int, target: Target) -> list[
         each = (busiest_sm(b.plan, b.stop - b.start, n, k, itemsize, target.sms) for b in bands)
         return sum(each) + (len(bands) - 1) * 2 * _SECOND_LAUNCH  # and a pipeline to refill
 
+    def rows_in_whole_waves(plan: MatmulPlan) -> int:
+        tiles = plan.tiles(m, n) // target.sms * target.sms
+        return tiles // ceil_div(n, plan.block_n) * plan.block_m
+
+    cuts = dict.fromkeys(map(rows_in_whole_waves, _candidates(m, n, k, itemsize, target)))
     choices = [[band(0, m)]]
-    for plan in _candidates(m, n, k, itemsize, target):
-        in_whole_waves = plan.tiles(m, n) // target.sms * target.sms
-        rows = in_whole_waves // ceil_div(n, plan.block_n) * plan.block_m
-        if 0 < rows < m:
-            choices.append([band(0, rows), band(rows, m)])
-    bands = min(choices, key=cost)
-    return _overlapped(*bands) if len(bands) == 2 and target.gluon else bands
+    choices += ([band(0, cut), band(cut, m)] for cut in cuts if 0 < cut < m)
+    choices += ([Band(0, m, plan)] for plan in _widened(m, n, itemsize, target))
+    return min(choices, key=cost)

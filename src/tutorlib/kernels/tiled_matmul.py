@@ -3,10 +3,9 @@
 import torch
 import triton
 import triton.language as tl
-from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from tutorlib.kernels import checks
-from tutorlib.kernels.matmul_operands import aligned, load_slab, operand
+from tutorlib.kernels.matmul_operands import aligned, load_slab, operand, store_slab
 from tutorlib.kernels.matmul_plans import MatmulPlan, choose_bands
 from tutorlib.kernels.partial_sums import add_parts
 from tutorlib.kernels.tiles import Tiled, store_tile, tiled
@@ -68,11 +67,8 @@ def matmul_kernel(
     FLIP_A: tl.constexpr,
     FLIP_B: tl.constexpr,
     PERSISTENT: tl.constexpr,
-    OVERLAP: tl.constexpr,
 ) -> None:
     """`c` is (parts, m, n). Each part is the sum over `slabs_a_part` of the slabs along K."""
-    if OVERLAP == "leads":  # the next launch may take each SM as soon as this one leaves it
-        gdc_launch_dependents()
     part = tl.program_id(1)
     start, stop = part * slabs_a_part, tl.minimum((part + 1) * slabs_a_part, slabs)
     tl.assume(start < stop)  # to allow for an empty loop, the assembler may wait for every wgmma
@@ -90,8 +86,42 @@ def matmul_kernel(
         row, col = corner_of(tl.program_id(0), m, n, BLOCK_M, BLOCK_N)
         acc = product(a, b, row, col, start, stop, BLOCK_M, BLOCK_N, BLOCK_K, FLIP_A, FLIP_B)
         store_tile(c, (part, row, col), acc)
-    if OVERLAP == "follows":  # whatever waits for this launch must wait for the one before it too
-        gdc_wait()
+
+
+@triton.jit(do_not_specialize=["m", "n", "slabs"])
+def widened_matmul_kernel(
+    a: "Tiled",
+    b: "Tiled",
+    b_extra: "Tiled",
+    c: "Tiled",
+    c_extra: "Tiled",
+    m: tl.tensor,
+    n: tl.tensor,
+    slabs: tl.tensor,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    EXTRA: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+    FLIP_A: tl.constexpr,
+    FLIP_B: tl.constexpr,
+    FLIP_C: tl.constexpr,
+) -> None:
+    """A tile of BLOCK_N + EXTRA columns, as two accumulators that share each slab of A.
+
+    B and C come twice, since a descriptor has one shape of tile.
+    """
+    row, col = corner_of(tl.program_id(0), m, n, BLOCK_M, BLOCK_N + EXTRA)
+    acc = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    acc_extra = tl.zeros((BLOCK_M, EXTRA), tl.float32)
+    tl.assume(slabs > 0)
+    for slab in range(slabs):
+        a_tile = load_slab(a, (row, slab * BLOCK_K), BLOCK_M, BLOCK_K, FLIP_A)
+        b_tile = load_slab(b, (slab * BLOCK_K, col), BLOCK_K, BLOCK_N, FLIP_B)
+        beside = load_slab(b_extra, (slab * BLOCK_K, col + BLOCK_N), BLOCK_K, EXTRA, FLIP_B)
+        acc = tl.dot(a_tile, b_tile, acc)
+        acc_extra = tl.dot(a_tile, beside, acc_extra)
+    store_slab(c, (row, col), acc, FLIP_C)
+    store_slab(c_extra, (row, col + BLOCK_N), acc_extra, FLIP_C)
 
 
 @remembered
@@ -108,10 +138,11 @@ def _launch(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
         return a.new_zeros(m, n)
     c = a.new_empty(m, n)
     with running_on(a):
-        a, b = aligned(a, uses=n), aligned(b, uses=m)
+        a, b = aligned(a, b)
         for band in choose_bands(m, n, k, a.element_size(), target_for(a)):
             rows = slice(band.start, band.stop)
-            launch_plan(a[rows], b, c[rows], band.plan)
+            launch = launch_widened if band.plan.extra else launch_plan
+            launch(a[rows], b, c[rows], band.plan)
     return c
 
 
@@ -134,10 +165,36 @@ def launch_plan(a: torch.Tensor, b: torch.Tensor, c: torch.Tensor, plan: MatmulP
         FLIP_A=flip_a,
         FLIP_B=flip_b,
         PERSISTENT=bool(plan.programs),
-        OVERLAP=plan.overlap,
-        launch_pdl=plan.overlap == "follows",
         num_warps=plan.warps,
         num_stages=plan.stages,
     )
     if plan.parts > 1:
         add_parts(parts, c)
+
+
+def launch_widened(a: torch.Tensor, b: torch.Tensor, c: torch.Tensor, plan: MatmulPlan) -> None:
+    grid = (plan.tiles(*c.shape),)
+    if plan.swapped:
+        a, b, c = b.T, a.T, c.T
+    a_slabs, flip_a = operand(a, plan.block_m, plan.block_k)
+    b_slabs, flip_b = operand(b, plan.block_k, plan.block_n)
+    c_tiles, flip_c = operand(c, plan.block_m, plan.block_n)
+    widened_matmul_kernel[grid](
+        a=a_slabs,
+        b=b_slabs,
+        b_extra=operand(b, plan.block_k, plan.extra)[0],
+        c=c_tiles,
+        c_extra=operand(c, plan.block_m, plan.extra)[0],
+        m=c.shape[0],
+        n=c.shape[1],
+        slabs=ceil_div(len(b), plan.block_k),
+        BLOCK_M=plan.block_m,
+        BLOCK_N=plan.block_n,
+        EXTRA=plan.extra,
+        BLOCK_K=plan.block_k,
+        FLIP_A=flip_a,
+        FLIP_B=flip_b,
+        FLIP_C=flip_c,
+        num_warps=plan.warps,
+        num_stages=plan.stages,
+    )

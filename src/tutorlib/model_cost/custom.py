@@ -145,6 +145,9 @@ _OF_THE_COURSE = {
     "add_parts_kernel": _streams(lambda parts: parts.numel()),
     "merge_kernel": _streams(lambda means: 2 * means.numel()),
     "matmul_kernel": _Cost(lambda a, n: 2 * a.numel() * n, None, "matmul"),
+    "widened_matmul_kernel": _Cost(
+        lambda a, n: 2 * a.numel() * n, lambda a, b, c: sum(map(nbytes, (a, b, c))), "matmul"
+    ),
     "packed_matmul_kernel": _Cost(lambda x, words: 2 * x.numel() * len(words), None, "matmul"),
     "attention_kernel": _of_attention(2),
     "query_gradient_kernel": _of_attention(3),
