@@ -15,8 +15,9 @@ LAYERS = {  # (out, in); "up" is a gated feed-forward layer's two first matrices
     "Llama 3.1 70B up": (57_344, 8192),
     "Llama 3.1 70B down": (8192, 28_672),
 }
-SMALLER = {"Llama 3.1 8B down": (4096, 14_336)}  # shown, and held to no target
 WANTED = {8: 1.6, 4: 2.3}  # by the bits of a weight
+SMALLER = {"Llama 3.1 8B down": (4096, 14_336)}  # a kernel's start and end weigh more in it
+WANTED_OF_SMALLER = {8: 1.4, 4: 2.1}
 
 CACHES = {  # batch, heads, key heads, tokens, head_dim
     "Llama 3.2 1B": (64, 32, 8, 4096, 64),
@@ -32,7 +33,7 @@ random = partial(torch.randn, device="cuda", dtype=torch.float16)
 def quantized() -> Iterator[Target]:
     for name, shape in (LAYERS | SMALLER).items():
         weight = random(shape)
-        for bits, wanted in WANTED.items():
+        for bits, wanted in (WANTED if name in LAYERS else WANTED_OF_SMALLER).items():
             packed, ratios = kernels.quantize(weight, bits), []
             some_rows = packed.dequantize()[::61].double()
             for rows in (1, 16):
@@ -42,8 +43,7 @@ def quantized() -> Iterator[Target]:
                 case = f"{bits} bits, {name}, batch {rows}"
                 rivals: dict[str, Call] = {"fp16 cuBLAS": partial(linear, x, weight)}
                 ratios.append(race_both_ways(case, ours, rivals).device)
-            if name in LAYERS:
-                yield f"{bits} bits, {name}", min(ratios), wanted
+            yield f"{bits} bits, {name}", min(ratios), wanted
 
 
 def paged() -> Iterator[Target]:
