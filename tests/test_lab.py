@@ -141,6 +141,13 @@ def test_an_imitated_card_is_held_to_all_but_what_it_measures(lab, shown, monkey
         lab.claim("Traced.", 1, at_least=4)
 
 
+def test_only_a_card_that_has_what_a_claim_needs_is_held_to_it(lab, shown):
+    lab.claim("One block.", 4, at_most=1, needs="hopper")
+    assert "did not hold" in shown[-1] and "The T4" in shown[-1]
+    with pytest.raises(AssertionError, match="False claim: One block."):
+        tutorlib.start("08_tiled_matmul").claim("One block.", 4, at_most=1, needs="hopper")
+
+
 def test_a_claim_that_cannot_fail_is_refused(lab):
     with pytest.raises(ValueError, match="at_least or at_most"):
         lab.claim("Anything.", 1)

@@ -109,7 +109,8 @@ class Lab(Meter):
     ) -> None:
         """Check a sentence of the lesson: `value`, or each of several, must lie within the bounds.
 
-        A false claim fails the tests. For a learner it is a note, and the lesson goes on.
+        A false claim fails the tests, on a card that has what it `needs`. For a learner it is a
+        note, and the lesson goes on.
         """
         values = list(value) if isinstance(value, Iterable) else [value]
         if not values or (at_least == -math.inf and at_most == math.inf):
@@ -126,7 +127,7 @@ class Lab(Meter):
             found = f"Found: {span} ({' and '.join(sources) or 'computed here'})."
         journal.note("claim", lesson=self.lesson, sentence=sentence, status=status, found=found)
         if status == "false":
-            if journal.mode() == "test" and self._is_held_to(readings):
+            if journal.mode() == "test" and self._is_held_to(readings) and not self._lacks(needs):
                 raise AssertionError(f"False claim: {sentence} {found}")
             parts = found, self._as_recorded(sentence), self._excuse(needs)
             found = " ".join(["That did not hold this time.", *filter(None, parts)])
@@ -146,8 +147,11 @@ class Lab(Meter):
                 return found.replace("Found:", "The unedited lesson found:")
         return ""
 
+    def _lacks(self, needs: str | None) -> bool:
+        return needs is not None and not _NEEDS[needs][0](self.gpu)
+
     def _excuse(self, needs: str | None) -> str:
-        if needs and not _NEEDS[needs][0](self.gpu):
+        if needs and self._lacks(needs):
             return f"The {self.gpu.name} {_NEEDS[needs][1]}."
         return "It is checked on an idle H100. Another card or Triton, or a busy card, can differ."
 
