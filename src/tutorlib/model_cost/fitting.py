@@ -25,7 +25,7 @@ Sample = tuple[list[Step], dict[str, float]]  # a kernel, and what was measured 
 # Where nothing was measured: the shares of the power limit that an idle GPU draws, that DRAM adds
 # at full speed, and that arithmetic adds.
 _ASSUMED_SHARES = 0.2, 0.55, 0.8
-_GRIDS, _POINTS = 4, 25  # each is a quarter as wide as the last, and ends in steps under 1%
+_GRIDS, _POINTS = 4, 25  # each grid is a quarter as wide as the one before; the last steps by 0.5%
 _WITH_ERROR_CODES = models.GPUS["T4"], models.GPUS["L4"]  # those take a sixteenth of the memory
 
 
