@@ -17,6 +17,7 @@ from tutorlib.course import runner, workspace
 from tutorlib.measure import recording, recording_file
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/names.json"))
+WITH_OTHER_KERNELS = {"0.1.0"}  # than today's
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
 BY_POSITION = "POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD"
 BY_NAME = "POSITIONAL_OR_KEYWORD", "KEYWORD_ONLY"
@@ -105,9 +106,11 @@ def test_a_recording_of_a_users_own_code_still_answers(release, tmp_path):
     recording_file.save(replace(theirs, lesson="mine", entries=entries), tmp_path / "mine.json")
     lab = tutorlib.start("mine", recording=tmp_path)
     sources = {name: lab.time(calls[name]).source for name in signs}
-    old_kernel = "recorded on H100, with tutorlib 0.1.0's kernel"
-    assert set(sources.values()) == {"recorded on H100", old_kernel}
-    assert {sources[name] for name in ("attention", "matmul", "softmax")} == {old_kernel}
+    of_a_kernel = "recorded on H100"
+    if release.name in WITH_OTHER_KERNELS:
+        of_a_kernel += f", with tutorlib {release.name}'s kernel"
+    assert set(sources.values()) == {"recorded on H100", of_a_kernel}
+    assert {sources[name] for name in ("attention", "matmul", "softmax")} == {of_a_kernel}
 
 
 @each_release
